@@ -1,0 +1,56 @@
+//! The wire formats of InfiniBand management datagrams (MADs).
+//!
+//! A [`Mad`] is 256 bytes. Each structure inside it is described once, by [`layout!`], in the
+//! byte and bit notation of the specification's tables. Accessors, printing and the list of
+//! [`Fields`] all come from that description. Any bytes can be viewed and printed, and codes
+//! that we do not know survive a round trip.
+//!
+//! ```
+//! use mad_wire::cm::{CmMessage, Message, Rej, RejReason};
+//! use mad_wire::{CommId, Mad};
+//!
+//! let mad = Rej::new()
+//!     .set_remote_comm_id(CommId(7))
+//!     .set_reason(RejReason::INVALID_SERVICE_ID)
+//!     .to_mad();
+//!
+//! let received = Mad::from_bytes(mad.as_bytes()).unwrap();
+//! let Ok(Message::Rej(rej)) = Message::parse(&received) else { panic!() };
+//! assert_eq!(rej.reason().to_string(), "invalid service ID (8)");
+//! ```
+#![no_std]
+#![forbid(unsafe_code)]
+
+// Lets `layout!` name this crate the same way inside it and outside.
+extern crate self as mad_wire;
+
+mod class_port_info;
+pub mod cm;
+mod codes;
+mod field;
+mod header;
+mod ids;
+mod layout;
+mod mad;
+mod path_codes;
+#[cfg(feature = "serde")]
+mod serialize;
+mod timeout;
+mod value;
+
+pub use class_port_info::ClassPortInfo;
+pub use field::{Field, FieldType, Span};
+pub use header::{AttributeId, Class, MadHeader, Method, Oui, Status};
+pub use ids::{CommId, Gid, Guid, Lid, PKey, ParseError, PortId, Psn, QKey, Qpn, ServiceId};
+pub use layout::Layout;
+pub use mad::Mad;
+pub use path_codes::{Mtu, Rate};
+pub use timeout::TimeoutExp;
+pub use value::{Fields, Value};
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::field::assert_well_formed;
+    pub use pastey::paste;
+    pub use zerocopy;
+}

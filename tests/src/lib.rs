@@ -1,0 +1,1 @@
+//! Benches with real peers, for the tests that cross crates.
