@@ -1,0 +1,171 @@
+//! An open umad device.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::abi::{self, HEADER_SIZE, Header, LEGACY_HEADER_SIZE, RegReq, RegReq2};
+use crate::descriptor::Descriptor;
+
+const MAD_SIZE: usize = 256;
+
+/// An agent on one descriptor. The kernel reuses the number as soon as it is free.
+pub type AgentId = u32;
+
+/// What an agent receives. The kernel never does RMPP for it: segments pass one by one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registration {
+    /// 0 for subnet management, and 1 for every other class.
+    pub qpn: u8,
+    /// The class. With 0, the agent receives only responses to its own requests.
+    pub class: u8,
+    /// The class version.
+    pub class_version: u8,
+    /// Bit *m* claims the requests with method *m*. Each has one owner on a port.
+    pub methods: u128,
+    /// The vendor, for classes 0x30 to 0x4f.
+    pub oui: u32,
+}
+
+/// What [`Umad::poll`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// Nothing came in time.
+    Idle,
+    /// A packet can be read.
+    Readable,
+    /// The device was removed.
+    Gone,
+}
+
+/// An open `/dev/infiniband/umadN`. Reads never block.
+#[derive(Debug)]
+pub struct Umad {
+    descriptor: ManuallyDrop<Descriptor>,
+    /// Whether `REGISTER_AGENT2` is in use, and with it the header that has a P_Key index.
+    is_modern: bool,
+}
+
+impl Umad {
+    /// Opens the device, and settles which registration call and header size it uses.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let descriptor = ManuallyDrop::new(Descriptor::open(path.as_ref())?);
+        let mut umad = Self { descriptor, is_modern: true };
+        // Class 0 never conflicts, so here EINVAL can only mean that the call is unknown.
+        // A port lacks one of the two queue pairs at most.
+        let probe = |qpn| umad.register(&Registration { qpn, ..Registration::default() });
+        match probe(1).or_else(|_| probe(0)) {
+            Ok(agent) => umad.unregister(agent)?,
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTTY)) => {
+                // ENABLE_PKEY is not tried: the preload says yes to it, and keeps the old header.
+                umad.is_modern = false;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(umad)
+    }
+
+    /// The descriptor, to poll with others. Under ibsim's preload there is no real one, and only
+    /// [`Self::poll`] can wait for it.
+    pub fn as_real_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.descriptor.as_real_fd()
+    }
+
+    /// Adds an agent.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if one of the methods has an owner already, such as the kernel's `ib_cm`;
+    /// `EPROTONOSUPPORT` if the port lacks the queue pair; `ENOMEM` for a 33rd agent.
+    pub fn register(&self, registration: &Registration) -> io::Result<AgentId> {
+        let &Registration { qpn, class, class_version, methods, oui } = registration;
+        let method_mask = abi::method_bitmap(methods);
+        if self.is_modern {
+            let qpn = qpn.into();
+            let mut request =
+                RegReq2 { qpn, class, class_version, method_mask, oui, ..RegReq2::default() };
+            // SAFETY: this ioctl takes a `RegReq2`, which holds only integers.
+            unsafe { self.descriptor.ioctl(abi::REGISTER_AGENT2, &mut request) }?;
+            Ok(request.id)
+        } else {
+            let [_, oui @ ..] = oui.to_be_bytes();
+            let mut request =
+                RegReq { qpn, class, class_version, method_mask, oui, ..RegReq::default() };
+            // SAFETY: this ioctl takes a `RegReq`, which holds only integers.
+            unsafe { self.descriptor.ioctl(abi::REGISTER_AGENT, &mut request) }?;
+            Ok(request.id)
+        }
+    }
+
+    /// Removes an agent and cancels its sends. Packets already queued for it can still be read.
+    ///
+    /// Under ibsim's preload the agent stays, because a late MAD of a class with no agent would
+    /// crash the process.
+    pub fn unregister(&self, mut agent: AgentId) -> io::Result<()> {
+        if self.descriptor.is_invented() {
+            return Ok(());
+        }
+        // SAFETY: this ioctl takes a pointer to the agent's number.
+        unsafe { self.descriptor.ioctl(abi::UNREGISTER_AGENT, &mut agent) }
+    }
+
+    fn header_size(&self) -> usize {
+        if self.is_modern { HEADER_SIZE } else { LEGACY_HEADER_SIZE }
+    }
+
+    /// Sends one MAD.
+    ///
+    /// On RoCE this blocks for up to a second, and freezes the descriptor meanwhile, unless the
+    /// destination's neighbour entry is already valid.
+    pub fn write(&self, header: &Header, mad: &[u8; MAD_SIZE]) -> io::Result<()> {
+        let (mut packet, at) = ([0; HEADER_SIZE + MAD_SIZE], self.header_size());
+        packet[..HEADER_SIZE].copy_from_slice(header.as_bytes());
+        packet[at..at + MAD_SIZE].copy_from_slice(mad);
+        self.descriptor.write(&packet[..at + MAD_SIZE])
+    }
+
+    /// Takes the next packet, with a short MAD padded by zeroes. `None` if there is none.
+    ///
+    /// # Errors
+    ///
+    /// `EIO` once the device is gone.
+    pub fn read(&self) -> io::Result<Option<(Header, [u8; MAD_SIZE])>> {
+        // A packet that does not fit stays at the head of the queue for ever, and Omni-Path
+        // MADs have up to 2,048 bytes.
+        let (mut packet, at) = ([0; HEADER_SIZE + 2048], self.header_size());
+        match self.descriptor.read(&mut packet) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            result => result?,
+        };
+        let (mut header, mut mad) = (Header::new_zeroed(), [0; MAD_SIZE]);
+        header.as_mut_bytes()[..at].copy_from_slice(&packet[..at]);
+        mad.copy_from_slice(&packet[at..at + MAD_SIZE]);
+        Ok(Some((header, mad)))
+    }
+
+    /// Waits up to `timeout`, and at most a minute, for a packet on this descriptor alone.
+    pub fn poll(&self, timeout: Duration) -> io::Result<Readiness> {
+        // The preload keeps microseconds in an `int`.
+        let millis = timeout.as_micros().div_ceil(1000).min(60_000) as libc::c_int;
+        Ok(match self.descriptor.poll(millis)? {
+            0 => Readiness::Idle,
+            events if events & libc::POLLIN != 0 => Readiness::Readable,
+            _ => Readiness::Gone,
+        })
+    }
+}
+
+impl Drop for Umad {
+    fn drop(&mut self) {
+        // The preload closes its descriptors at exit. Before that, a late MAD would crash it.
+        if !self.descriptor.is_invented() {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.descriptor) };
+        }
+    }
+}
