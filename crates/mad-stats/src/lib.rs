@@ -1,0 +1,32 @@
+//! What a port's MAD traffic amounted to: the kernel's CM counters, and more.
+//!
+//! [`Counters`] are plain numbers. They print as a table, and serialize with every key present,
+//! zero or not. [`Stats`] files them by [`PortId`](mad_wire::PortId), so a device that is renamed
+//! keeps its counts.
+//!
+//! ```
+//! use mad_stats::{DropReason, Stats};
+//! use mad_wire::PortId;
+//! use mad_wire::cm::MessageKind;
+//!
+//! let (mut stats, port) = (Stats::default(), PortId::default());
+//! stats.port_mut(port).cm_tx_msgs[MessageKind::Req] += 1;
+//! stats.count_drop(port, DropReason::Malformed);
+//! assert_eq!(stats.total().drops[DropReason::Malformed], 1);
+//! println!("{}", stats.total());
+//! ```
+#![forbid(unsafe_code)]
+
+mod counters;
+mod drops;
+mod histogram;
+mod messages;
+
+pub use counters::{Counters, Stats};
+pub use drops::{DropCounts, DropReason};
+pub use histogram::Histogram;
+pub use messages::MessageCounts;
+
+fn add_each(sums: &mut [u64], counts: &[u64]) {
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+}
