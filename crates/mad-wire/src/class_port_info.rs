@@ -1,6 +1,6 @@
 //! The attribute that every general service has.
 
-use crate::{AttributeId, Gid, Lid, PKey, QKey, Qpn, TimeoutExp, layout};
+use crate::{AttributeId, Gid, Lid, PKey, QKey, Qpn, SharedAttribute, TimeoutExp, layout};
 
 layout! {
     /// What a port's agent for a class can do, and where to send to it (IBTA volume 1, 13.4.8.1).
@@ -50,6 +50,10 @@ layout! {
         /// That queue pair's key.
         trap_qkey: QKey = 68,
     }
+}
+
+impl SharedAttribute for ClassPortInfo {
+    const ID: AttributeId = Self::ID;
 }
 
 impl ClassPortInfo {

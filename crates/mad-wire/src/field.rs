@@ -36,13 +36,34 @@ impl Span {
         self.start / 8..self.end().div_ceil(8)
     }
 
+    /// The span at `index`, of `count` equal ones that this one divides into.
+    #[inline]
+    pub(crate) const fn part(self, index: usize, count: usize) -> Self {
+        let width = self.width / count;
+        Self { start: self.start + index * width, width }
+    }
+
+    /// The same bits, in a layout that holds this span's layout at bit `start`.
+    pub(crate) const fn moved_by(self, start: usize) -> Self {
+        Self { start: self.start + start, width: self.width }
+    }
+
+    /// Whether these bits are the same in both.
+    pub(crate) fn is_equal_in(self, left: &[u8], right: &[u8]) -> bool {
+        match self.width {
+            ..=56 => self.read(left) == self.read(right),
+            _ => left[self.bytes()] == right[self.bytes()],
+        }
+    }
+
     #[inline]
     const fn bits_after_end(self) -> usize {
         self.end().next_multiple_of(8) - self.end()
     }
 
+    /// The largest integer that fits. The span must have from 1 to 64 bits.
     #[inline]
-    const fn mask(self) -> u64 {
+    pub(crate) const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.width)
     }
 
@@ -99,6 +120,11 @@ impl Field {
         let whole_bytes = span.start.is_multiple_of(8) && span.width == T::BITS;
         assert!(whole_bytes || span.start % 8 + span.width <= 64, "a field straddles 9 bytes");
         Self { name, span, nested: T::NESTED, value: T::value }
+    }
+
+    /// A field that takes all the bytes that it is given.
+    pub(crate) const fn rest(name: &'static str) -> Self {
+        Self { name, span: Span::new(0, 0, 0), nested: &[], value: |bytes, _| Value::Bytes(bytes) }
     }
 
     /// The field's name, which is also its getter's.

@@ -1,7 +1,7 @@
 //! The header that every MAD begins with.
 
 use crate::ids::{hex_ids, numbers_of_24_bits};
-use crate::{Qpn, codes, layout};
+use crate::{Mad, Qpn, codes, layout};
 
 layout! {
     /// The common MAD header (IBTA volume 1, 13.4.3).
@@ -14,7 +14,7 @@ layout! {
         class_version: u8 = 2,
         /// The operation. Its top bit marks a response.
         method: Method = 3,
-        /// A response's outcome.
+        /// A response's outcome. [`Self::outcome`] is right for directed-route SMPs too.
         status: Status = 4,
         /// Left to the class. Directed-route SMPs keep their hop pointer and count here.
         class_specific: u16 = 6,
@@ -41,6 +41,14 @@ impl MadHeader {
             .set_class_version(class_version)
             .set_method(method)
             .set_attribute_id(attribute)
+    }
+
+    /// The status without the direction bit, which a directed-route SMP keeps in the same field.
+    pub fn outcome(&self) -> Status {
+        match self.class() {
+            Class::SUBNET_DIRECTED => Status(self.status().0 & 0x7fff),
+            _ => self.status(),
+        }
     }
 
     /// Whether the MAD belongs to a transaction of the receiver's. No CM message does.
@@ -77,10 +85,13 @@ codes! {
         REPORT = 0x06 => "Report",
         TRAP_REPRESS = 0x07 => "TrapRepress",
         GET_TABLE = 0x12 => "GetTable",
+        GET_TRACE_TABLE = 0x13 => "GetTraceTable",
+        GET_MULTI = 0x14 => "GetMulti",
         DELETE = 0x15 => "Delete",
         GET_RESP = 0x81 => "GetResp",
         REPORT_RESP = 0x86 => "ReportResp",
         GET_TABLE_RESP = 0x92 => "GetTableResp",
+        GET_MULTI_RESP = 0x94 => "GetMultiResp",
         DELETE_RESP = 0x95 => "DeleteResp",
     }
 
@@ -114,6 +125,38 @@ impl Class {
     pub const fn has_oui(self) -> bool {
         matches!(self.0, 0x30..=0x4f)
     }
+
+    /// Whether an [`RmppHeader`](crate::rmpp::RmppHeader) follows the common header.
+    pub const fn uses_rmpp(self) -> bool {
+        matches!(self, Self::SUBNET_ADMIN | Self::DEVICE | Self::DEVICE_ADMIN | Self::BOOT_INFO)
+            || self.has_oui()
+    }
+
+    /// The byte at which the data begins. RMPP repeats all before it in each segment.
+    pub const fn data_offset(self) -> usize {
+        match self {
+            Self::SUBNET_ADMIN => 56,
+            Self::SUBNET_LID_ROUTED
+            | Self::SUBNET_DIRECTED
+            | Self::PERFORMANCE
+            | Self::BASEBOARD
+            | Self::DEVICE
+            | Self::SNMP
+            | Self::DEVICE_ADMIN
+            | Self::BOOT_INFO
+            | Self::CONGESTION => 64,
+            _ if self.has_oui() => 40,
+            _ => size_of::<MadHeader>(),
+        }
+    }
+
+    /// How many bytes of data one MAD holds.
+    pub const fn data_size(self) -> usize {
+        match self {
+            Self::SUBNET_LID_ROUTED | Self::SUBNET_DIRECTED => 64,
+            _ => Mad::SIZE - self.data_offset(),
+        }
+    }
 }
 
 impl Method {
@@ -123,6 +166,7 @@ impl Method {
     pub const fn response(self) -> Self {
         match self {
             Self::SET => Self::GET_RESP,
+            Self::GET_TRACE_TABLE => Self::GET_TABLE_RESP,
             Self::TRAP => Self::TRAP_REPRESS,
             Self(code) => Self(code | Self::RESPONSE_BIT),
         }

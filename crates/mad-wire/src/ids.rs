@@ -69,6 +69,10 @@ hex_ids! {
     PKey(pub u16; 16);
     /// The key that a datagram must carry to be taken by a queue pair.
     QKey(pub u32; 32);
+    /// The key that guards a port's subnet management attributes.
+    MKey(pub u64; 64);
+    /// The key by which subnet managers, and the SA's trusted clients, are known.
+    SmKey(pub u64; 64);
     /// A queue pair number.
     Qpn(u32; 24);
     /// A packet sequence number.

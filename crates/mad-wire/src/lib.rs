@@ -18,12 +18,28 @@
 //! let Ok(Message::Rej(rej)) = Message::parse(&received) else { panic!() };
 //! assert_eq!(rej.reason().to_string(), "invalid service ID (8)");
 //! ```
+//!
+//! In the other classes, the type of an [`Attribute`] says how to ask for it and where it lies:
+//!
+//! ```
+//! use mad_wire::smp::{PortInfo, PortState};
+//! use mad_wire::{Attribute, Method};
+//!
+//! let mut mad = PortInfo::new().to_mad(Method::GET, 3);
+//! mad.set_route(&"0,1".parse().unwrap());
+//! assert_eq!(mad.attribute::<PortInfo>().state(), PortState::NO_CHANGE);
+//!
+//! let names: Vec<_> = mad.sections().map(|(name, _fields)| name).collect();
+//! assert_eq!(names, ["MadHeader", "DirectedHeader", "PortInfo"]);
+//! ```
 #![no_std]
 #![forbid(unsafe_code)]
 
 // Lets `layout!` name this crate the same way inside it and outside.
 extern crate self as mad_wire;
 
+mod array;
+mod attribute;
 mod class_port_info;
 pub mod cm;
 mod codes;
@@ -32,19 +48,38 @@ mod header;
 mod ids;
 mod layout;
 mod mad;
+mod masks;
+mod notice;
 mod path_codes;
+pub mod pma;
+pub mod rmpp;
+pub mod sa;
+mod sections;
 #[cfg(feature = "serde")]
 mod serialize;
+pub mod smp;
+mod text;
 mod timeout;
 mod value;
+pub mod vendor;
 
+pub use array::{Array, Elements};
+pub use attribute::{Attribute, InClass, ManagementClass, SharedAttribute};
 pub use class_port_info::ClassPortInfo;
 pub use field::{Field, FieldType, Span};
 pub use header::{AttributeId, Class, MadHeader, Method, Oui, Status};
-pub use ids::{CommId, Gid, Guid, Lid, PKey, ParseError, PortId, Psn, QKey, Qpn, ServiceId};
+pub use ids::{
+    CommId, Gid, Guid, Lid, MKey, PKey, ParseError, PortId, Psn, QKey, Qpn, ServiceId, SmKey,
+};
 pub use layout::Layout;
 pub use mad::Mad;
+pub use notice::{
+    CapabilityTrap, GidTrap, InformInfo, LinkStateTrap, Notice, NoticeType, NoticeWithGid,
+    Producer, TrapDetails, TrapNumber,
+};
 pub use path_codes::{Mtu, Rate};
+pub use smp::DirectedRoute;
+pub use text::Text;
 pub use timeout::TimeoutExp;
 pub use value::{Fields, Value};
 

@@ -4,7 +4,7 @@ use core::fmt;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{FieldType, Layout, MadHeader, Oui, Span, Value, cm};
+use crate::{Layout, MadHeader, Value};
 
 /// A management datagram. Any 256 bytes are one, and can be printed.
 #[derive(
@@ -56,22 +56,46 @@ impl Mad {
         T::mut_from_prefix(&mut self.data).expect("the size is checked above").0
     }
 
-    /// The vendor, for a class that names one.
-    pub fn oui(&self) -> Option<Oui> {
-        self.header.class().has_oui().then(|| Oui::read(self.as_bytes(), Span::new(37, 0, 24)))
+    /// The class's data: what follows all its headers.
+    pub fn payload(&self) -> &[u8] {
+        let class = self.header.class();
+        &self.as_bytes()[class.data_offset()..][..class.data_size()]
+    }
+
+    /// The class's data, to change it.
+    pub fn payload_mut(&mut self) -> &mut [u8] {
+        let class = self.header.class();
+        &mut self.as_mut_bytes()[class.data_offset()..][..class.data_size()]
+    }
+
+    /// Views the bytes from `offset` on, which is a constant that leaves room for a `T`.
+    pub(crate) fn at<T: Layout>(&self, offset: usize) -> &T {
+        T::ref_from_prefix(&self.as_bytes()[offset..]).expect("the layout fits in a MAD").0
+    }
+
+    pub(crate) fn at_mut<T: Layout>(&mut self, offset: usize) -> &mut T {
+        T::mut_from_prefix(&mut self.as_mut_bytes()[offset..]).expect("the layout fits in a MAD").0
     }
 }
 
-/// Prints every field, one on each line.
-impl fmt::Display for Mad {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.header)?;
-        match cm::Message::view(self).filter(|_| self.header.class() == crate::Class::CM) {
-            Some(message) => write!(f, "{}\n{}", message.kind(), message.fields()),
-            None => writeln!(f, "data  {}", Value::Bytes(&self.data)),
+/// Gives [`Mad`] a pair of methods that view a class's header.
+macro_rules! header_view {
+    ($name:ident, $name_mut:ident: $type:ident = $offset:literal) => {
+        impl $crate::Mad {
+            #[doc = concat!("Views the [`", stringify!($type), "`]. The class is not checked.")]
+            pub fn $name(&self) -> &$type {
+                self.at($offset)
+            }
+
+            #[doc = concat!("Views the [`", stringify!($type), "`], to change it.")]
+            pub fn $name_mut(&mut self) -> &mut $type {
+                self.at_mut($offset)
+            }
         }
-    }
+    };
 }
+
+pub(crate) use header_view;
 
 impl fmt::Debug for Mad {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -41,6 +41,26 @@ codes! {
     }
 }
 
+impl Rate {
+    /// The speed in Mb/s, if the code stands for one.
+    pub fn mbps(self) -> Option<u32> {
+        const GBPS_FROM_CODE_3: [u32; 22] = [
+            10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600,
+            800, 1200,
+        ];
+        match self {
+            Self::GBPS_2_5 => Some(2500),
+            Self(code) => Some(GBPS_FROM_CODE_3.get(usize::from(code.checked_sub(3)?))? * 1000),
+        }
+    }
+
+    /// The fastest rate of at most `mbps`.
+    pub fn at_most(mbps: u32) -> Option<Self> {
+        let fits = |rate: &Self| rate.mbps().is_some_and(|speed| speed <= mbps);
+        (0..64).map(Self).filter(fits).max_by_key(|rate| rate.mbps())
+    }
+}
+
 impl Mtu {
     /// The size, if the code is a valid one.
     pub const fn bytes(self) -> Option<u32> {

@@ -4,6 +4,7 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::text::Lossy;
 use crate::value::HexBytes;
 use crate::{Fields, Gid, Guid, Value};
 
@@ -13,6 +14,9 @@ impl Serialize for Value<'_> {
             Self::Flag(flag) => serializer.serialize_bool(*flag),
             Self::Hex(_, 54..) | Self::Guid(_) | Self::Gid(_) => serializer.collect_str(self),
             Self::Number(n) | Self::Hex(n, _) | Self::Code(n, _) => serializer.serialize_u64(*n),
+            Self::Mask(mask, ..) => serializer.serialize_u64(*mask),
+            Self::Text(bytes) => serializer.collect_str(&Lossy(bytes)),
+            Self::List(elements) => serializer.collect_seq(elements.clone()),
             Self::Timeout(timeout) => serializer.serialize_u8(timeout.get()),
             Self::Bytes(bytes) => serializer.collect_str(&HexBytes(bytes)),
             Self::Nested(fields) => fields.serialize(serializer),

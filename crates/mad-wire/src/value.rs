@@ -2,9 +2,9 @@
 
 use core::fmt;
 
-use crate::{Field, Gid, Guid, TimeoutExp};
+use crate::{Elements, Field, Gid, Guid, TimeoutExp, masks, text};
 
-/// The value of one field. Its `Display` is always plain ASCII on one line.
+/// The value of one field. Its `Display` is always one line with no control characters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Value<'a> {
@@ -16,6 +16,8 @@ pub enum Value<'a> {
     Hex(u64, usize),
     /// A code, with its name if it has one.
     Code(u64, Option<&'static str>),
+    /// A mask of this many bits, and the names that its bits can have.
+    Mask(u64, usize, &'static [(u64, &'static str)]),
     /// A time given as an exponent.
     Timeout(TimeoutExp),
     /// A GUID.
@@ -24,6 +26,13 @@ pub enum Value<'a> {
     Gid(Gid),
     /// Bytes with no structure that we know.
     Bytes(&'a [u8]),
+    /// Text from a peer, without its padding. It can hold anything.
+    ///
+    /// `Display` escapes control characters, invalid UTF-8 and the backslash. The serde form is
+    /// the string itself, with U+FFFD for invalid UTF-8.
+    Text(&'a [u8]),
+    /// The entries of a table.
+    List(Elements<'a>),
     /// A layout inside another.
     Nested(Fields<'a>),
 }
@@ -34,8 +43,9 @@ impl Value<'_> {
         match *self {
             Self::Flag(flag) => Some(flag.into()),
             Self::Number(n) | Self::Hex(n, _) | Self::Code(n, _) | Self::Guid(Guid(n)) => Some(n),
+            Self::Mask(n, ..) => Some(n),
             Self::Timeout(timeout) => Some(timeout.get().into()),
-            Self::Gid(_) | Self::Bytes(_) | Self::Nested(_) => None,
+            Self::Gid(_) | Self::Bytes(_) | Self::Text(_) | Self::List(_) | Self::Nested(_) => None,
         }
     }
 }
@@ -51,6 +61,9 @@ impl fmt::Display for Value<'_> {
             Self::Guid(guid) => write!(f, "{guid}"),
             Self::Gid(gid) => write!(f, "{gid}"),
             Self::Bytes(bytes) => write_bytes(f, bytes),
+            Self::Mask(mask, bits, names) => masks::write_named(f, *mask, *bits, names),
+            Self::Text(bytes) => text::write_escaped(f, bytes),
+            Self::List(elements) => write!(f, "{elements:?}"),
             Self::Nested(fields) => write!(f, "{fields:?}"),
         }
     }
