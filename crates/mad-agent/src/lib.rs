@@ -23,6 +23,7 @@
 
 mod address;
 mod agents;
+pub mod directed;
 mod dispatcher;
 mod path;
 mod port;
