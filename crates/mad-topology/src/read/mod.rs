@@ -1,0 +1,84 @@
+//! The reader of topology files: [`line`] takes each line apart, and [`assemble`] joins them.
+
+mod assemble;
+mod line;
+mod rate;
+mod words;
+
+use std::fmt;
+
+use crate::Topology;
+use assemble::Assembler;
+
+/// What is wrong with a topology file, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct ReadError {
+    line: Option<usize>,
+    cause: String,
+}
+
+impl ReadError {
+    fn at(line: usize, cause: String) -> Self {
+        Self { line: Some(line), cause }
+    }
+
+    fn of_file(cause: impl Into<String>) -> Self {
+        Self { line: None, cause: cause.into() }
+    }
+
+    /// The line's number, from 1. `None` if the fault is the whole file's.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+impl Topology {
+    /// The largest file. The largest fat tree takes 22 MiB. Read no more than this and one byte.
+    pub const MAX_FILE_SIZE: usize = 128 << 20;
+
+    /// Reads what ibnetdiscover prints, also with `--grouping` or `--full`, and ibsim's looser form.
+    ///
+    /// The file is UTF-8, or UTF-16 with a BOM. Line endings, blank lines, indentation and letter
+    /// case do not matter. GUIDs, `vendid` and `devid` are hexadecimal, with or without `0x`.
+    /// A cable may be listed at one end only. What a file leaves out is filled in:
+    ///
+    /// | Missing | Taken as |
+    /// |---|---|
+    /// | Node GUID | The one in an ID such as `"S-0002c903007b78b0"`, else the next of its kind |
+    /// | Port GUID | The node's plus the port's number |
+    /// | Description | The ID. Either is cut to 64 bytes |
+    /// | Far port | 1 |
+    /// | Width and speed | The far end's, else the best that ibsim's masks allow, else 4x SDR |
+    ///
+    /// ibsim's `include`, `module`, `do` and `@` aliases are refused.
+    pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, ReadError> {
+        let file = file.as_ref();
+        if file.len() > Self::MAX_FILE_SIZE {
+            let mib = Self::MAX_FILE_SIZE >> 20;
+            return Err(ReadError::of_file(format!("a topology file is at most {mib} MiB")));
+        }
+        let (text, ..) = encoding_rs::UTF_8.decode(file);
+        if text.contains('\0') {
+            return Err(ReadError::of_file(
+                "the file has NUL bytes: it is binary, or UTF-16 without a BOM; save it as UTF-8",
+            ));
+        }
+        let mut assembler = Assembler::new();
+        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+        for (number, line) in (1..).zip(lines) {
+            line::parse(line)
+                .and_then(|line| assembler.take(number, line))
+                .map_err(|cause| ReadError::at(number, cause))?;
+        }
+        assembler.finish()
+    }
+}
