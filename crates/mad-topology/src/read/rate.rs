@@ -81,7 +81,7 @@ impl Masks {
         Some(Rate { width: Some(width), speed: Some(speed) })
     }
 
-    /// With ibsim's defaults: 1x or 4x, and SDR. To it, a speed mask of 0 means QDR.
+    /// Two ends that set nothing train to 4x SDR. To ibsim, a speed mask of 0 means QDR.
     fn values(self) -> [u8; 3] {
         let speeds = self.speeds.map_or(1, |mask| if mask == 0 { 4 } else { mask });
         [self.widths.unwrap_or(3), speeds, self.extended.unwrap_or(0)]
