@@ -1,0 +1,74 @@
+//! The initramfs that both guests boot from.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Guest, Lab};
+use crate::process::{output, tool};
+use crate::{cache, paths};
+
+const FOLDERS: &[&str] = &["busybox", "dev", "etc", "proc", "root", "run", "sys", "tmp", "usr"];
+
+/// Builds the image in `scratch`, and returns its path.
+pub(super) fn build(
+    lab: &Lab,
+    kernel: &Path,
+    shares: &[PathBuf],
+    scratch: &Path,
+) -> Result<PathBuf> {
+    let root = scratch.join("root");
+    lay_out_system(&root)?;
+
+    let sources = paths::workspace().join("tests/lab");
+    let lab_folder = root.join("lab");
+    copy(&sources, &lab_folder)?;
+    fs::rename(lab_folder.join("init"), root.join("init"))?;
+    copy(&kernel.join("modules"), &lab_folder)?;
+    copy(&compile(&sources, "rate")?, &lab_folder.join("bin"))?;
+    for guest in Guest::BOTH {
+        fs::write(lab_folder.join(format!("{guest}.sh")), &lab.scripts[guest as usize])?;
+    }
+    let shares: String = shares.iter().map(|share| format!("{}\n", share.display())).collect();
+    fs::write(lab_folder.join("shares"), shares)?;
+
+    let image = scratch.join("initramfs.cpio");
+    let pack = "chmod -R a+rX . && find . | cpio --create --format=newc --owner=0:0 --quiet";
+    output(tool("sh").args(["-c", pack]).current_dir(&root).stdout(File::create(&image)?))?;
+    Ok(image)
+}
+
+/// Makes just enough of a system for the host's `/usr` to work in.
+fn lay_out_system(root: &Path) -> Result<()> {
+    for folder in FOLDERS {
+        fs::create_dir_all(root.join(folder))?;
+    }
+    fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777))?;
+    for link in ["bin", "sbin", "lib", "lib64"] {
+        symlink(format!("usr/{link}"), root.join(link))?;
+    }
+    fs::copy("/bin/busybox", root.join("busybox/busybox"))
+        .context("cannot copy /bin/busybox; `tests/run packages` installs busybox-static")?;
+    let etc = root.join("etc");
+    copy(Path::new("/etc/libibverbs.d"), &etc)?;
+    copy(Path::new("/etc/alternatives"), &etc)?;
+    fs::write(etc.join("passwd"), "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")?;
+    Ok(fs::write(etc.join("group"), "root:x:0:\nnogroup:x:65534:\n")?)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    output(tool("cp").arg("-RP").arg(from).arg(to)).map(drop)
+}
+
+/// Compiles `NAME.c` against librdmacm, and returns the program's path.
+fn compile(sources: &Path, name: &str) -> Result<PathBuf> {
+    let source = sources.join(format!("{name}.c"));
+    let folder = cache::folder(&cache::name_for(name, fs::read(&source)?), |folder| {
+        let mut cc = tool("cc");
+        cc.args(["-O2", "-Wall", "-o"]).arg(folder.join(name)).arg(&source).arg("-lrdmacm");
+        output(&mut cc).map(drop)
+    })?;
+    Ok(folder.join(name))
+}

@@ -1,0 +1,101 @@
+//! Starting the two guests, and stopping them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Guest, Lab, Run, image};
+use crate::paths;
+use crate::process::{Background, tethered, wait_until};
+
+/// The socket that joins the guests. It is relative, since a socket's path has only 108 bytes.
+const LINK: &str = "link";
+/// How long a guest may go on after the other has failed, to finish its log.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Runs both guests to their end. Returns false if the lab's timeout came first.
+pub(super) fn run_guests(lab: &Lab, run: &Run) -> Result<bool> {
+    let machine = Machine::prepare(lab)?;
+    let mut a = Background::start(&mut machine.command(Guest::A, run)?)?;
+    wait_until(lab.timeout, || machine.scratch.path().join(LINK).exists() || a.has_ended());
+    let mut b = Background::start(&mut machine.command(Guest::B, run)?)?;
+
+    let statuses = || Guest::BOTH.map(|guest| run.status(guest));
+    let both_ended = || statuses().iter().all(Option::is_some);
+    let one_failed = || statuses().iter().flatten().any(|&status| status != 0);
+    let in_time =
+        wait_until(lab.timeout, || both_ended() || one_failed() || a.has_ended() || b.has_ended());
+    if one_failed() {
+        wait_until(GRACE, both_ended);
+    }
+    Ok(in_time)
+}
+
+/// What both guests are made from.
+struct Machine<'a> {
+    lab: &'a Lab,
+    kernel: PathBuf,
+    image: PathBuf,
+    shares: Vec<PathBuf>,
+    scratch: tempfile::TempDir,
+}
+
+impl<'a> Machine<'a> {
+    fn prepare(lab: &'a Lab) -> Result<Self> {
+        let mut shares = vec![PathBuf::from("/usr")];
+        for share in &lab.shares {
+            let found = share.canonicalize();
+            shares.push(found.with_context(|| format!("cannot share {}", share.display()))?);
+        }
+        fs::create_dir_all(paths::release())?;
+        let kernel = lab.kernel.fetch()?;
+        let scratch = tempfile::tempdir()?;
+        let image = image::build(lab, &kernel, &shares, scratch.path())?;
+        Ok(Self { lab, kernel, image, shares, scratch })
+    }
+
+    fn command(&self, guest: Guest, run: &Run) -> Result<std::process::Command> {
+        let mut qemu = tethered("qemu-system-x86_64");
+        qemu.current_dir(&self.scratch).stderr(File::create(run.path(format!("{guest}.qemu")))?);
+        // Emulation works everywhere, also inside virtual machines whose /dev/kvm does not.
+        qemu.args(["-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot"]);
+        qemu.args(["-display", "none", "-kernel"]).arg(self.kernel.join("vmlinuz"));
+        qemu.arg("-initrd").arg(&self.image);
+
+        let mut option = |name: &str, value: String| _ = qemu.arg(name).arg(value);
+        option("-smp", self.lab.cpus.to_string());
+        option("-m", self.lab.memory_mib.to_string());
+        option("-serial", format!("file:{}", run.path(format!("{guest}.console")).display()));
+        // On a busy host, the kernel's check of its timer fails for no good reason.
+        let settings = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests";
+        option("-append", format!("{settings} no_timer_check NAME={guest}"));
+
+        let server = if guest == Guest::A { "on" } else { "off" };
+        let link = format!("stream,id=link,server={server},addr.type=unix,addr.path={LINK}");
+        option("-netdev", link);
+        let card = format!("virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{guest}");
+        option("-device", card);
+        if guest == Guest::A && self.lab.capture {
+            let pcap = escape(&run.pcap());
+            option("-object", format!("filter-dump,id=dump,netdev=link,file={pcap}"));
+        }
+
+        let mut share = |tag: &str, folder: &Path, read_only: &str| {
+            let access = format!("security_model=none,multidevs=remap,readonly={read_only}");
+            option("-virtfs", format!("local,path={},mount_tag={tag},{access}", escape(folder)));
+        };
+        share("out", run.dir(), "off");
+        share("programs", &paths::release(), "on");
+        for (index, folder) in self.shares.iter().enumerate() {
+            share(&format!("share{index}"), folder, "on");
+        }
+        Ok(qemu)
+    }
+}
+
+/// A path as the value in a list of QEMU's options.
+fn escape(path: &Path) -> String {
+    path.display().to_string().replace(',', ",,")
+}

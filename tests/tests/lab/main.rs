@@ -1,0 +1,3 @@
+//! Tests with the Linux kernel as the peer. `tests/run lab` runs them.
+
+mod harness;
