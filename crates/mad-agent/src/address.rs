@@ -3,12 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use mad_wire::{Gid, Lid, Mad, PortId};
+use mad_wire::{Gid, Lid, Mad, PortId, Qpn};
 
 use crate::{GidEntry, GidKind};
 
 /// A peer, and the local port that reaches it. The address of a received MAD is also that of
-/// its answer. The queue pair follows from the MAD's class.
+/// its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Address {
@@ -24,12 +24,14 @@ pub struct Address {
     pub pkey_index: u16,
     /// The global route header, which RoCE always has.
     pub grh: Option<Grh>,
+    /// The peer's queue pair, if it is not that of the MAD's class, as after a redirection.
+    pub qpn: Option<Qpn>,
 }
 
 impl Address {
     /// The peer with `lid`, by service level 0 and the port's first P_Key.
     pub const fn new(port: PortId, lid: Lid) -> Self {
-        Self { port, lid, sl: 0, path_bits: 0, pkey_index: 0, grh: None }
+        Self { port, lid, sl: 0, path_bits: 0, pkey_index: 0, grh: None, qpn: None }
     }
 
     /// The peer with the GID `remote`, from the port's GID `local`.

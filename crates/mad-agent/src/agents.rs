@@ -5,6 +5,8 @@ use std::fmt;
 
 use mad_wire::{Class, Mad, Method, Oui, PortId};
 
+use crate::rmpp;
+
 /// An agent of one [`Dispatcher`](crate::Dispatcher). Numbers are not reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AgentId(u64);
@@ -45,6 +47,17 @@ impl Registration {
     pub fn of(mad: &Mad) -> Self {
         let client = Self::new(mad.header.class(), mad.header.class_version());
         Self { oui: mad.oui(), ..client.method(mad.header.method()) }
+    }
+
+    /// What to claim from the device for this agent. The ACKs of a response by RMPP arrive as
+    /// requests, with its method less the response bit: as Get after a Set, and as GetTable after
+    /// a GetTraceTable. No other process may own those methods.
+    #[must_use]
+    pub fn with_acks(self) -> Self {
+        let is_served =
+            |method: &Method| self.class.uses_rmpp() && self.methods >> method.0 & 1 != 0;
+        let served = [Method::SET, Method::GET_TRACE_TABLE].into_iter().filter(is_served);
+        served.fold(self, |all, method| all.method(rmpp::flipped(method.response())))
     }
 
     /// Whether both are for one class, version and vendor.
@@ -89,6 +102,10 @@ impl Agents {
 
     pub(crate) fn remove(&mut self, agent: AgentId) {
         self.registered.remove(&agent);
+    }
+
+    pub(crate) fn claim_for_acks(&self, port: PortId, wanted: &Registration) -> bool {
+        self.registered.values().any(|(on, held)| *on == port && held.with_acks().overlaps(wanted))
     }
 
     pub(crate) fn find(&self, port: PortId, wanted: &Registration) -> Option<AgentId> {

@@ -62,6 +62,7 @@ impl Path {
         let &Self { hop_limit, traffic_class, flow_label, .. } = self;
         let (local, remote) = (self.local_gid, self.remote_gid);
         Some(Address {
+            qpn: None,
             port: self.port,
             lid: self.remote_lid,
             sl: self.sl,

@@ -1,29 +1,45 @@
-//! Requests that wait for their response.
+//! The table of our requests, and their places in the windows.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::{Mad, PortId};
+use mad_wire::{Mad, MadHeader, PortId, Qpn};
 
-use crate::{Address, Instant, Timers, Transmit};
+use crate::redirect::Service;
+use crate::rmpp::Key;
+use crate::window::{Destination, Window};
+use crate::{Address, Instant, Limits, Refused, Timers};
 
 /// The low bits of a TID count the tries. umad refuses a TID that is still in flight, so each try
 /// needs its own; a late response to any of them still ends the transaction.
-const TRY_BITS: u32 = 4;
+const TRY_BITS: u32 = 5;
+const MAX_RETRIES: u8 = 15;
+pub(crate) const MAX_BUSY: u8 = 8;
+pub(crate) const MAX_REDIRECTS: u8 = 4;
+const _: () = assert!(MAX_RETRIES + MAX_BUSY + MAX_REDIRECTS < 1 << TRY_BITS);
 
-/// A request of ours, from when it is made until its one final [`Event`](crate::Event).
+/// A request of ours, or a response by RMPP, from when it is made until its one final
+/// [`Event`](crate::Event). Numbers are not reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TransactionId(u32);
+pub struct TransactionId(u64);
+
+impl TransactionId {
+    /// The low TID half of the first try.
+    pub(crate) fn tid(self) -> u32 {
+        (self.0 << TRY_BITS) as u32
+    }
+}
 
 /// How long a request waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Patience {
-    /// The wait after each try. 1 s by default.
+    /// The wait after each try. 1 s by default. It rests while an RMPP transfer is under way.
     pub timeout: Duration,
-    /// How often the request is repeated: 3 by default, and at most 15.
+    /// How often an unanswered request is repeated: 3 by default, and at most 15.
     pub retries: u8,
-    /// A limit on the whole, which cuts the tries short.
+    /// A limit on the whole, with the time in the queue, back-off and RMPP transfers.
     pub deadline: Option<Duration>,
 }
 
@@ -33,82 +49,153 @@ impl Default for Patience {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Transaction {
-    pub(crate) to: Address,
-    request: Mad,
-    timeout: Duration,
-    give_up: Instant,
-    max_tries: u8,
-    pub(crate) tries: u8,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Queued,
+    /// A try has left, and nothing has come back.
+    Sent,
+    /// The peer has acknowledged a part of the request's body.
+    Sending,
+    /// The peer has acknowledged all of it.
+    Acknowledged,
+    /// A part of the response has come.
+    Receiving,
+    /// The peer was busy.
+    BackingOff,
 }
 
 #[derive(Clone, Debug)]
+pub(crate) struct Transaction {
+    pub(crate) to: Address,
+    pub(crate) request: Mad,
+    pub(crate) body: Option<Arc<Vec<u8>>>,
+    pub(crate) phase: Phase,
+    pub(crate) timeout: Duration,
+    pub(crate) give_up: Instant,
+    pub(crate) tries: u8,
+    pub(crate) retries_left: u8,
+    pub(crate) times_busy: u8,
+    pub(crate) times_redirected: u8,
+    /// The RMPP transfer of the request or of its response.
+    pub(crate) transfer: Option<Key>,
+    /// Whom the caller addressed.
+    pub(crate) service: Service,
+    destination: Destination,
+}
+
+impl Transaction {
+    pub(crate) fn new(now: Instant, to: Address, request: Mad, patience: Patience) -> Self {
+        Self {
+            to,
+            request,
+            body: None,
+            phase: Phase::Queued,
+            timeout: patience.timeout,
+            give_up: now + patience.deadline.unwrap_or(Duration::MAX),
+            tries: 0,
+            retries_left: patience.retries.min(MAX_RETRIES),
+            times_busy: 0,
+            times_redirected: 0,
+            transfer: None,
+            service: Service::of(&to, &request),
+            destination: Destination::of(&to, &request),
+        }
+    }
+
+    pub(crate) fn lane(&self) -> Lane {
+        (self.to.port, self.request.header.class().qpn())
+    }
+
+    /// Whether `header` belongs to the latest try, and that is still open.
+    pub(crate) fn is_current(&self, header: &MadHeader) -> bool {
+        self.phase != Phase::BackingOff && header.tid_low() == self.request.header.tid_low()
+    }
+}
+
+/// A port and one of its two queue pairs.
+pub(crate) type Lane = (PortId, Qpn);
+
+#[derive(Clone, Debug)]
 pub(crate) struct Transactions {
-    waiting: HashMap<TransactionId, Transaction>,
-    timers: Timers<TransactionId>,
-    last_id: u32,
+    by_tid: HashMap<u32, (TransactionId, Transaction)>,
+    windows: HashMap<Lane, Window>,
+    pub(crate) timers: Timers<TransactionId>,
+    last_id: TransactionId,
 }
 
 impl Transactions {
     pub(crate) fn new(seed: u32) -> Self {
-        Self { waiting: HashMap::new(), timers: Timers::default(), last_id: seed }
-    }
-
-    pub(crate) fn begin(
-        &mut self,
-        now: Instant,
-        to: Address,
-        request: Mad,
-        patience: Patience,
-    ) -> TransactionId {
-        let id = loop {
-            self.last_id = self.last_id.wrapping_add(1) & u32::MAX >> TRY_BITS;
-            if !self.waiting.contains_key(&TransactionId(self.last_id)) {
-                break TransactionId(self.last_id);
-            }
-        };
-        let max_tries = patience.retries.min((1 << TRY_BITS) - 1) + 1;
-        let give_up = now + patience.deadline.unwrap_or(Duration::MAX);
-        let timeout = patience.timeout;
-        self.waiting.insert(id, Transaction { to, request, timeout, give_up, max_tries, tries: 0 });
-        id
-    }
-
-    /// The next try, or `None` if none is left.
-    pub(crate) fn try_again(&mut self, now: Instant, id: TransactionId) -> Option<Transmit> {
-        let transaction = self.waiting.get_mut(&id)?;
-        let is_repeat = transaction.tries > 0;
-        let tries_left = transaction.max_tries - transaction.tries;
-        if tries_left == 0 || is_repeat && now >= transaction.give_up {
-            return None;
+        Self {
+            by_tid: HashMap::new(),
+            windows: HashMap::new(),
+            timers: Timers::default(),
+            last_id: TransactionId(seed.into()),
         }
-        let mut mad = transaction.request;
-        mad.header.set_tid_low(id.0 << TRY_BITS | u32::from(transaction.tries));
-        transaction.tries += 1;
-        self.timers.set(id, (now + transaction.timeout).min(transaction.give_up));
-        let rest = transaction.timeout.saturating_mul(tries_left.into());
-        let response_timeout = Some(rest.min(transaction.give_up - now));
-        Some(Transmit { to: transaction.to, mad, response_timeout, is_repeat })
     }
 
-    /// The transaction that `response` answers. Like Linux, this ignores who sent it.
-    pub(crate) fn answered_by(&self, port: PortId, response: &Mad) -> Option<TransactionId> {
-        let id = TransactionId(response.header.tid_low() >> TRY_BITS);
-        let Transaction { to, request, .. } = self.waiting.get(&id)?;
-        (to.port == port && request.header.class() == response.header.class()).then_some(id)
+    /// A new ID, whose TIDs no transaction has.
+    pub(crate) fn fresh_id(&mut self) -> TransactionId {
+        loop {
+            self.last_id.0 += 1;
+            if !self.by_tid.contains_key(&self.last_id.tid()) {
+                return self.last_id;
+            }
+        }
     }
 
-    pub(crate) fn end(&mut self, id: TransactionId) -> Option<Transaction> {
+    pub(crate) fn queue(
+        &mut self,
+        transaction: Transaction,
+        limits: &Limits,
+    ) -> Result<TransactionId, Refused> {
+        let (id, lane) = (self.fresh_id(), transaction.lane());
+        let window = self.windows.entry(lane).or_default();
+        window.join(transaction.destination, id, limits.window(lane.1), limits.queue)?;
+        self.by_tid.insert(id.tid(), (id, transaction));
+        Ok(id)
+    }
+
+    /// The next transaction that has room in the window of `lane`.
+    pub(crate) fn admit(&mut self, lane: Lane, limits: &Limits) -> Option<TransactionId> {
+        self.windows.get_mut(&lane)?.admit(limits.window(lane.1))
+    }
+
+    pub(crate) fn get_mut(&mut self, id: TransactionId) -> Option<&mut Transaction> {
+        self.by_tid.get_mut(&id.tid()).filter(|(held, _)| *held == id).map(|(_, found)| found)
+    }
+
+    /// The transaction that has sent the TID in `header`. Like Linux, this ignores who answers.
+    pub(crate) fn find(
+        &self,
+        port: PortId,
+        header: &MadHeader,
+    ) -> Option<(TransactionId, &Transaction)> {
+        let (id, found) = self.by_tid.get(&(header.tid_low() >> TRY_BITS << TRY_BITS))?;
+        let was_sent = header.tid_low() - id.tid() < found.tries.into();
+        let is_alike = found.to.port == port && found.request.header.class() == header.class();
+        (was_sent && is_alike).then_some((*id, found))
+    }
+
+    pub(crate) fn remove(&mut self, id: TransactionId, limits: &Limits) -> Option<Transaction> {
+        self.get_mut(id)?;
+        let (_, ended) = self.by_tid.remove(&id.tid())?;
+        let lane = ended.lane();
         self.timers.cancel(id);
-        self.waiting.remove(&id)
+        self.windows.get_mut(&lane)?.leave(ended.destination, id, limits.window(lane.1));
+        Some(ended)
     }
 
-    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<TransactionId> {
-        self.timers.pop_due(now)
+    /// The transactions of `port`, oldest first.
+    pub(crate) fn on_port(&self, port: PortId) -> Vec<TransactionId> {
+        let on_port = self.by_tid.values().filter(|(_, found)| found.to.port == port);
+        let mut ids: Vec<_> = on_port.map(|&(id, _)| id).collect();
+        ids.sort_unstable();
+        ids
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.timers.next()
+    pub(crate) fn lanes(&self) -> Vec<Lane> {
+        let mut lanes: Vec<_> = self.windows.keys().copied().collect();
+        lanes.sort_unstable();
+        lanes
     }
 }

@@ -60,8 +60,9 @@ fn a_request_goes_by_port_class_version_method_and_vendor() {
 #[test]
 fn a_late_response_to_an_earlier_try_ends_the_transaction_once() {
     let mut dispatcher = Dispatcher::new(7);
-    let asked =
-        dispatcher.request(Instant::ZERO, PEER, mad(4, 1, Method::GET), Patience::default());
+    let asked = dispatcher
+        .request(Instant::ZERO, PEER, mad(4, 1, Method::GET), Patience::default())
+        .unwrap();
     let first = dispatcher.poll_transmit().unwrap();
     let now = dispatcher.poll_timeout().unwrap();
     dispatcher.handle_timeout(now);
@@ -85,7 +86,7 @@ fn a_silent_peer_costs_the_retries_or_the_deadline() {
         let (mut dispatcher, mut now) = (Dispatcher::new(0), Instant::ZERO);
         let mut patience = Patience::default();
         patience.deadline = deadline;
-        dispatcher.request(now, PEER, mad(4, 1, Method::GET), patience);
+        dispatcher.request(now, PEER, mad(4, 1, Method::GET), patience).unwrap();
         while let Some(next) = dispatcher.poll_timeout() {
             now = next;
             dispatcher.handle_timeout(now);
@@ -93,7 +94,7 @@ fn a_silent_peer_costs_the_retries_or_the_deadline() {
         assert_eq!(now - Instant::ZERO, Duration::from_millis(took));
         assert_eq!(std::iter::from_fn(|| dispatcher.poll_transmit()).count(), tries as usize);
         assert!(
-            matches!(dispatcher.poll_event(), Some(Event::TimedOut { tries: n, .. }) if n == tries)
+            matches!(dispatcher.poll_event(), Some(Event::Failed { cause: Failure::TimedOut { tries: n, .. }, .. }) if n == tries)
         );
         assert_eq!(dispatcher.stats().port(PORT).transaction_timeouts, 1);
     }

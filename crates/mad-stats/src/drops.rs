@@ -49,6 +49,8 @@ reasons! {
     Unreachable = "unreachable",
     /// The device refused to send the MAD.
     SendFailed = "send_failed",
+    /// An RMPP segment belonged to no transfer in progress.
+    UnknownTransfer = "unknown_transfer",
 }
 
 /// A count for each [`DropReason`].
