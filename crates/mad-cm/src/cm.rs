@@ -1,0 +1,273 @@
+//! The CM's tables, and the ways in and out. The protocol itself is in `exchange`.
+
+use std::collections::VecDeque;
+
+use mad_agent::{Address, Instant, Port, Timers, Transmit};
+use mad_stats::{DropReason, Stats};
+use mad_wire::cm::{Message, MessageKind};
+use mad_wire::{CommId, Mad, PortId};
+use serde::Serialize;
+
+use crate::connections::Connections;
+use crate::exchange::Seen;
+use crate::exchange::lookup::Lookups;
+use crate::listeners::Listeners;
+use crate::memory::Memory;
+use crate::outbox::{Outbox, Timeout};
+use crate::source_ports::SourcePorts;
+use crate::wire_path::Ports;
+use crate::{Config, Error, Event, EventKind, ListenerId, QpAttributes, Serves, Service, State};
+
+/// The most timers that one call works off, so that a mass timeout does not starve the rest.
+const TIMEOUT_SLICE: usize = 256;
+
+/// The connection manager of one host, for all of its ports.
+///
+/// After any call, drain [`Self::poll_transmit`] and [`Self::poll_event`], and call
+/// [`Self::handle_timeout`] no later than [`Self::poll_timeout`] says.
+#[derive(Clone, Debug)]
+pub struct Cm {
+    pub(crate) config: Config,
+    pub(crate) ports: Ports,
+    pub(crate) listeners: Listeners,
+    pub(crate) connections: Connections,
+    pub(crate) lookups: Lookups,
+    pub(crate) source_ports: SourcePorts,
+    pub(crate) memory: Memory,
+    pub(crate) outbox: Outbox,
+    /// Waits for our user and for timewait. The outbox times the waits for the peer.
+    pub(crate) timers: Timers<CommId>,
+    pub(crate) stats: Stats,
+    pub(crate) rng: fastrand::Rng,
+    events: VecDeque<Event>,
+    last_id: u32,
+}
+
+/// How many entries the CM's tables hold. Once all is closed and quiet, each is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Tables {
+    /// Connections in any state, and lookups.
+    pub connections: usize,
+    /// Entries that find a connection by the peer's ID or queue pair.
+    pub remote_index: usize,
+    /// Source ports in use.
+    pub source_ports: usize,
+    /// Messages that wait to be sent or answered, and the peers that they go to.
+    pub outbox: usize,
+    /// Running timers.
+    pub timers: usize,
+    /// Rejects and closes whose peer might still repeat its message. With Linux's timers they
+    /// expire 88 s after that message first came.
+    pub remembered: usize,
+}
+
+impl Tables {
+    /// Whether every table is empty.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Cm {
+    /// A CM with no ports.
+    ///
+    /// `seed` must differ from run to run outside tests. It picks the communication IDs, and a
+    /// peer takes a REQ whose ID it still knows for a duplicate.
+    pub fn new(config: Config, seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        Self {
+            ports: Ports::new(),
+            listeners: Listeners::default(),
+            connections: Connections::default(),
+            lookups: Lookups::default(),
+            source_ports: SourcePorts::new(config.ephemeral_ports.clone(), rng.u16(..).into()),
+            memory: Memory::new(config.max_remembered),
+            outbox: Outbox::new(&config, rng.fork()),
+            timers: Timers::default(),
+            stats: Stats::default(),
+            events: VecDeque::new(),
+            last_id: rng.u32(..),
+            rng,
+            config,
+        }
+    }
+
+    /// Serves a port, or takes note that it has changed. Listeners serve every port.
+    pub fn set_port(&mut self, port: Port) {
+        self.ports.insert(port.id, port);
+    }
+
+    /// Ends all that uses a port that has gone. Its counters stay.
+    pub fn remove_port(&mut self, now: Instant, port: PortId) {
+        self.ports.remove(&port);
+        for id in self.ids_where(|peer| peer.port == port) {
+            self.drop_with_port(now, id);
+        }
+    }
+
+    /// Every connection and lookup, in a repeatable order.
+    pub fn ids(&self) -> Vec<CommId> {
+        self.ids_where(|_| true)
+    }
+
+    fn ids_where(&self, wanted: impl Fn(&Address) -> bool) -> Vec<CommId> {
+        let connections = self.connections.iter().map(|entry| (entry.local.id, &entry.peer));
+        let all = connections.chain(self.lookups.iter());
+        let mut ids: Vec<CommId> = all.filter(|(_, peer)| wanted(peer)).map(|(id, _)| id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Listens, and returns the service with an ephemeral port in place of port 0.
+    ///
+    /// While `backlog` requests are undecided, more are dropped, and their senders repeat them.
+    pub fn listen(
+        &mut self,
+        mut service: Service,
+        serves: Serves,
+        backlog: usize,
+    ) -> Result<(ListenerId, Service), Error> {
+        if let Service::Ip(space, address) = &mut service
+            && address.port() == 0
+        {
+            address.set_port(self.source_ports.pick(*space, &self.listeners)?);
+        }
+        Ok((self.listeners.add(service, serves, backlog)?, service))
+    }
+
+    /// Stops listening. Requests that have come already still need their answer.
+    pub fn unlisten(&mut self, listener: ListenerId) {
+        self.listeners.remove(listener);
+    }
+
+    /// Where a connection stands. `None` once it is released.
+    pub fn state(&self, id: CommId) -> Option<State> {
+        self.connections.get(id).map(|connection| connection.state)
+    }
+
+    /// What the two sides agreed. A listener that has yet to accept uses
+    /// [`Self::qp_attributes_if_accepted`].
+    pub fn qp_attributes(&self, id: CommId) -> Result<QpAttributes, Error> {
+        let connection = self.connections.get(id).ok_or(Error::Ended)?;
+        match connection.state {
+            state @ (State::ReqSent | State::ReqReceived) => Err(Error::WrongState(state)),
+            _ => Ok(connection.qp_attributes(&connection.local)),
+        }
+    }
+
+    /// Takes a MAD that has arrived. One that is malformed is counted, and changes nothing.
+    pub fn handle_mad(&mut self, now: Instant, from: &Address, mad: &Mad) {
+        if let Err(reason) = self.receive(now, from, mad) {
+            self.stats.count_drop(from.port, reason);
+        }
+    }
+
+    fn receive(&mut self, now: Instant, from: &Address, mad: &Mad) -> Result<(), DropReason> {
+        if !self.config.mode.owns(&mad.header) {
+            return Err(DropReason::Foreign);
+        }
+        let message = Message::parse(mad).map_err(|_| DropReason::Malformed)?;
+        self.stats.port_mut(from.port).cm_rx_msgs[message.kind()] += 1;
+        let ece_options = mad.header.attribute_modifier();
+        let seen = match message {
+            Message::Req(req) => self.on_req(now, from, req, ece_options),
+            Message::Mra(mra) => self.on_mra(now, mra),
+            Message::Rej(rej) => self.on_rej(now, rej),
+            Message::Rep(rep) => self.on_rep(now, from, rep, ece_options),
+            Message::Rtu(rtu) => self.on_rtu(now, rtu),
+            Message::Dreq(dreq) => self.on_dreq(now, from, dreq),
+            Message::Drep(drep) => self.on_drep(now, drep),
+            Message::SidrReq(request) => self.on_sidr_req(now, from, request),
+            Message::SidrRep(reply) => self.on_sidr_rep(now, reply),
+            Message::Lap(lap) => self.on_lap(now, from, lap),
+            Message::Apr(apr) => self.on_apr(now, apr),
+        }?;
+        if seen == Seen::Before {
+            self.stats.port_mut(from.port).cm_rx_duplicates[message.kind()] += 1;
+        }
+        Ok(())
+    }
+
+    /// Works off timers that are due, a slice at a time: [`Self::poll_timeout`] says if more are.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        for _ in 0..TIMEOUT_SLICE {
+            if let Some(timeout) = self.outbox.handle_one_timeout(now) {
+                if let Timeout::GaveUp(id, to, silence) = timeout {
+                    self.stats.port_mut(to.port).cm_timeouts[silence.message] += 1;
+                    self.on_silence(now, id, silence);
+                }
+            } else if let Some(id) = self.timers.pop_due(now) {
+                self.on_timer(now, id);
+            } else if !self.memory.forget_one(now) {
+                break;
+            }
+        }
+    }
+
+    /// The next MAD to send. Pass it to [`Self::count_sent`] once the device has taken it.
+    pub fn poll_transmit(&mut self) -> Option<Transmit> {
+        self.outbox.poll_transmit()
+    }
+
+    /// Counts a transmission. This is apart from [`Self::poll_transmit`] so that the counters show
+    /// what left, and not what was tried.
+    pub fn count_sent(&mut self, transmit: &Transmit) {
+        if let Some(kind) = MessageKind::from_attribute_id(transmit.mad.header.attribute_id()) {
+            let counters = self.stats.port_mut(transmit.to.port);
+            counters.cm_tx_msgs[kind] += 1;
+            counters.cm_tx_retries[kind] += u64::from(transmit.is_repeat);
+        }
+    }
+
+    /// The next event.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// When [`Self::handle_timeout`] next has work.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let timers = [self.timers.next(), self.outbox.next_deadline(), self.memory.next_deadline()];
+        timers.into_iter().flatten().min()
+    }
+
+    /// Whether any message is still to be sent, answered or confirmed.
+    pub fn is_busy(&self) -> bool {
+        self.outbox.len() > 0
+    }
+
+    /// The counters of every port.
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    /// The size of each table.
+    pub fn tables(&self) -> Tables {
+        Tables {
+            connections: self.connections.len() + self.lookups.len(),
+            remote_index: self.connections.index_len() + self.lookups.index_len(),
+            source_ports: self.source_ports.len(),
+            outbox: self.outbox.len(),
+            timers: self.timers.len() + self.outbox.timers_len(),
+            remembered: self.memory.len(),
+        }
+    }
+
+    /// The next ID in turn, so that none is used again for a long time.
+    pub(crate) fn fresh_id(&mut self) -> Result<CommId, Error> {
+        if self.connections.len() + self.lookups.len() >= self.config.max_connections {
+            return Err(Error::TooManyConnections(self.config.max_connections));
+        }
+        loop {
+            self.last_id = self.last_id.wrapping_add(1);
+            let id = CommId(self.last_id);
+            if id != CommId(0) && self.state(id).is_none() && !self.lookups.contains(id) {
+                return Ok(id);
+            }
+        }
+    }
+
+    pub(crate) fn emit(&mut self, id: CommId, kind: EventKind) {
+        self.events.push_back(Event { id, kind });
+    }
+}

@@ -1,0 +1,245 @@
+//! The requester's side of opening a connection: it sends the REQ, takes the REP and sends the RTU.
+
+use std::net::SocketAddr;
+
+use mad_agent::{Address, GidKind, Instant, Path};
+use mad_stats::DropReason;
+use mad_wire::cm::{
+    CmMessage, Failover, IpHeader, MessageKind, PortSpace, Rej, RejReason, Rep, Req, Rtu, Subject,
+};
+use mad_wire::{CommId, Mad, Psn, TimeoutExp};
+
+use super::migrate::Migration;
+use super::{Handled, Seen};
+use crate::connection::{Connection, Role, Side};
+use crate::memory::Late;
+use crate::outbox::Schedule;
+use crate::private_data::fill;
+use crate::qp::ack_timeout;
+use crate::{
+    Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, Remote, Route, Service,
+    State, Transport, wire_path,
+};
+
+/// A route, completed with what a request by IP address adds to it.
+pub(super) struct Addressed {
+    pub(super) path: Path,
+    source: Option<(PortSpace, SocketAddr)>,
+    header: Option<IpHeader>,
+}
+
+impl Addressed {
+    pub(super) fn header(&self) -> &[u8] {
+        self.header.as_ref().map_or(&[], |header| header.as_bytes())
+    }
+}
+
+impl Cm {
+    pub(super) fn address(&mut self, service: Service, route: &Route) -> Result<Addressed, Error> {
+        let mut path = route.path;
+        let Service::Ip(space, remote) = service else {
+            return Ok(Addressed { path, source: None, header: None });
+        };
+        let mut local = route.source;
+        if local.port() == 0 {
+            local.set_port(self.source_ports.pick(space, &self.listeners)?);
+        }
+        let header = IpHeader::between(local, remote.ip()).ok_or(Error::MixedFamilies)?;
+        if path.local_gid.kind == GidKind::RoceV2 && path.flow_label == 0 {
+            // Linux's formula. It spreads connections over the paths of an ECMP network.
+            path.flow_label = (u32::from(local.port()) * 31 + u32::from(remote.port())) & 0xf_ffff;
+        }
+        Ok(Addressed { path, source: Some((space, local)), header: Some(header) })
+    }
+
+    /// Asks for a connection. [`EventKind::Replied`] or [`EventKind::Closed`] follows.
+    pub fn connect(
+        &mut self,
+        now: Instant,
+        service: Service,
+        route: &Route,
+        connect: &Connect,
+    ) -> Result<CommId, Error> {
+        let (offer, timing) = (&connect.offer, &connect.timing);
+        let addressed = self.address(service, route)?;
+        let path = &addressed.path;
+        let private_data = fill(MessageKind::Req, addressed.header(), &offer.private_data)?;
+        // The peer's delay is unknown until the REP.
+        let no_delay = TimeoutExp::default();
+        let primary = wire_path::for_qp(&self.ports, path, no_delay)?;
+        let alternate = connect.alternate_path.as_ref();
+        let migration =
+            alternate.map(|other| self.alternate_of(primary.address.port, other, no_delay));
+        let migration = migration.transpose()?.map(Migration::with_alternate);
+        let id = self.fresh_id()?;
+
+        // An XRC initiator only sends, so it says nothing of receiving.
+        let receives = connect.transport != Transport::Xrc;
+        let local = Side {
+            id,
+            guid: path.port.guid,
+            qpn: offer.qpn,
+            psn: offer.starting_psn.unwrap_or(Psn::from_low_bits(self.rng.u32(..))),
+            responder_resources: if receives { offer.responder_resources } else { 0 },
+            initiator_depth: offer.initiator_depth,
+            rnr_retry_count: if receives { offer.rnr_retry_count.min(7) } else { 0 },
+        };
+        let (retry_count, schedule) = (connect.retry_count.min(7), timing.schedule(now, path));
+        let ece = offer.ece.unwrap_or(Ece::NONE);
+        let describe = |path: &Path| wire_path::describe(path, offer.ack_delay);
+        let mut req = Req::new();
+        connect.transport.write(&mut req);
+        req.set_local_comm_id(id)
+            .set_ece_vendor_id(ece.vendor)
+            .set_service_id(service.id())
+            .set_local_ca_guid(local.guid)
+            .set_local_qpn(local.qpn)
+            .set_starting_psn(local.psn)
+            .set_responder_resources(local.responder_resources)
+            .set_initiator_depth(local.initiator_depth)
+            .set_rnr_retry_count(local.rnr_retry_count)
+            .set_retry_count(if receives { retry_count } else { 0 })
+            .set_flow_control(offer.flow_control)
+            .set_srq(offer.srq && receives)
+            .set_remote_cm_response_timeout(timing.exponent())
+            .set_local_cm_response_timeout(timing.exponent())
+            .set_max_cm_retries(schedule.retries)
+            .set_pkey(path.pkey)
+            .set_path_mtu(path.mtu)
+            .set_primary_path(describe(path))
+            .set_alternate_path(alternate.map(describe).unwrap_or_default())
+            .set_private_data(private_data);
+
+        let source = addressed.source;
+        if let Some((space, address)) = source {
+            self.source_ports.hold((space, address.port()));
+        }
+        self.connections.insert(Connection {
+            state: State::ReqSent,
+            role: Role::Active { source },
+            local,
+            remote: Side::default(),
+            peer: primary.address,
+            transport: connect.transport,
+            retry_count,
+            pkey: path.pkey,
+            mtu: path.mtu,
+            primary,
+            migration,
+            ack_delay: offer.ack_delay,
+            remote_ack_delay: no_delay,
+            schedule,
+            peer_schedule: Schedule::new(timing.exponent().duration(), schedule.retries),
+            peer_gives_up: now,
+            began: now,
+            sent_mra: false,
+            told_closed: false,
+            last_words: Box::default(),
+        });
+        self.outbox.begin(now, (id, primary.address), (&req, ece.options), schedule);
+        Ok(id)
+    }
+
+    /// The source address and port of a connection that we asked for by IP address.
+    pub fn source(&self, id: CommId) -> Option<SocketAddr> {
+        match self.connections.get(id)?.role {
+            Role::Active { source } => source.map(|(_, address)| address),
+            Role::Passive { .. } => None,
+        }
+    }
+
+    pub(crate) fn on_rep(
+        &mut self,
+        now: Instant,
+        from: &Address,
+        rep: &Rep,
+        ece_options: u32,
+    ) -> Handled {
+        let (id, theirs) = (rep.remote_comm_id(), rep.local_comm_id());
+        if let Some(mut answer) = self.memory.recall(Late::Rep(id), None) {
+            let rej = answer.body_mut::<Rej>();
+            rej.set_local_comm_id(id).set_remote_comm_id(theirs).set_message_rejected(Subject::REP);
+            self.outbox.reply_again(*from, answer);
+            return Ok(Seen::Before);
+        }
+        let connection = self.connections.get(id).filter(|connection| connection.is_active());
+        let connection = connection.ok_or(DropReason::UnknownConnection)?;
+        match connection.state {
+            State::ReqSent => return self.on_first_rep(now, rep, ece_options),
+            _ if connection.remote.id != theirs => return Err(DropReason::UnknownConnection),
+            State::RepReceived => self.ask_for_time(now, id),
+            State::Established => self.outbox.reply_again(connection.peer, rtu_of(connection)),
+            _ => {}
+        }
+        Ok(Seen::Before)
+    }
+
+    fn on_first_rep(&mut self, now: Instant, rep: &Rep, ece_options: u32) -> Handled {
+        let (id, guid) = (rep.remote_comm_id(), rep.local_ca_guid());
+        if self.connections.with_remote_id(guid, rep.local_comm_id()).is_some() {
+            return Err(DropReason::WrongState);
+        }
+        let connection = self.connections.get_mut(id).ok_or(DropReason::UnknownConnection)?;
+        let is_xrc = connection.transport == Transport::Xrc;
+        let remote = Side {
+            id: rep.local_comm_id(),
+            guid,
+            qpn: if is_xrc { rep.local_eecn() } else { rep.local_qpn() },
+            psn: rep.starting_psn(),
+            responder_resources: rep.responder_resources(),
+            initiator_depth: rep.initiator_depth(),
+            rnr_retry_count: rep.rnr_retry_count(),
+        };
+        connection.remote = remote;
+        connection.peer_gives_up = now + connection.peer_schedule.span();
+        connection.remote_ack_delay = rep.target_ack_delay();
+        if rep.failover_accepted() != Failover::ACCEPTED {
+            connection.migration = None;
+        }
+        let alternate = connection.migration.as_mut().and_then(|entry| entry.alternate.as_mut());
+        for path in [&mut connection.primary].into_iter().chain(alternate) {
+            // So far the timeout is the bare round trip, which is twice the packet lifetime.
+            let lifetime = TimeoutExp::saturating(path.timeout.get().saturating_sub(1));
+            path.timeout = ack_timeout(rep.target_ack_delay(), lifetime);
+        }
+        self.enter(now, id, State::RepReceived);
+
+        if self.close_stale(now, guid, remote.qpn) {
+            // Linux would go on repeating its REQ, which the listener has just been told to forget.
+            self.refuse(now, id, *Rej::new().set_reason(RejReason::STALE_CONNECTION), End::Stale);
+            return Ok(Seen::First);
+        }
+        self.connections.index(id, &remote);
+        let offer = Remote {
+            flow_control: rep.flow_control(),
+            srq: rep.srq(),
+            ece: Ece::received(rep.ece_vendor_id(), ece_options),
+            ..remote.offer(PrivateData::new(&rep.private_data()))
+        };
+        self.emit(id, EventKind::Replied(offer));
+        Ok(Seen::First)
+    }
+
+    /// Sends the RTU, with up to 224 bytes of private data. The queue pair must be ready first.
+    pub fn establish(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        Rtu::new().set_private_data(fill(MessageKind::Rtu, &[], private_data)?);
+        let connection = self.connections.in_state(id, State::RepReceived)?;
+        connection.last_words = private_data.into();
+        self.outbox.reply(connection.peer, rtu_of(connection));
+        self.become_established(now, id, Confirmation::RtuSent);
+        Ok(())
+    }
+}
+
+fn rtu_of(connection: &Connection) -> Mad {
+    Rtu::new()
+        .set_local_comm_id(connection.local.id)
+        .set_remote_comm_id(connection.remote.id)
+        .set_private_data(connection.last_words())
+        .to_mad()
+}

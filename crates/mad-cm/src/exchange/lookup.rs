@@ -1,0 +1,234 @@
+//! Service ID resolution (SIDR): asking which datagram queue pair serves a service.
+
+use std::collections::HashMap;
+
+use mad_agent::{Address, Instant};
+use mad_stats::DropReason;
+use mad_wire::cm::{CmMessage, MessageKind, SidrRep, SidrReq, SidrStatus};
+use mad_wire::{CommId, Lid, QKey, Qpn, ServiceId};
+
+use super::{Handled, Seen};
+use crate::listeners::Mismatch;
+use crate::memory::{Fingerprint, Late};
+use crate::outbox::Schedule;
+use crate::private_data::fill;
+use crate::{
+    Cm, End, Error, EventKind, Found, ListenerId, Lookup, LookupRequest, PrivateData, Route,
+    Serves, Service, Timing, wire_path,
+};
+
+/// A SIDR_REQ that has come.
+#[derive(Clone, Copy, Debug)]
+struct Question {
+    from: Address,
+    request_id: CommId,
+    service_id: ServiceId,
+}
+
+impl Question {
+    /// The message has no GUID, so its sender is known by its address.
+    fn key(&self) -> Late {
+        let gid = self.from.grh.map(|grh| grh.remote);
+        Late::SidrReq(
+            gid.map_or(self.from.lid, |_| Lid(0)),
+            gid.unwrap_or_default(),
+            self.request_id,
+        )
+    }
+
+    fn fingerprint(&self) -> Option<Fingerprint> {
+        Some((self.service_id, Default::default(), Default::default()))
+    }
+
+    /// The message has no timeouts either, so we assume Linux's.
+    fn repeated_until(now: Instant) -> Instant {
+        now + Schedule::new(Timing::default().timeout, Schedule::MAX_RETRIES).span()
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Pending {
+    Asked(Address),
+    Received(Question, ListenerId),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lookups {
+    by_id: HashMap<CommId, Pending>,
+    by_sender: HashMap<Late, CommId>,
+}
+
+impl Lookups {
+    pub(crate) fn contains(&self, id: CommId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (CommId, &Address)> {
+        self.by_id.iter().map(|(&id, pending)| match pending {
+            Pending::Asked(peer) | Pending::Received(Question { from: peer, .. }, _) => (id, peer),
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub(crate) fn index_len(&self) -> usize {
+        self.by_sender.len()
+    }
+}
+
+impl Cm {
+    /// Asks for a service's queue pair. [`EventKind::Found`] or [`EventKind::Closed`] follows.
+    pub fn lookup(
+        &mut self,
+        now: Instant,
+        service: Service,
+        route: &Route,
+        lookup: &Lookup,
+    ) -> Result<CommId, Error> {
+        let addressed = self.address(service, route)?;
+        let private_data = fill(MessageKind::SidrReq, addressed.header(), &lookup.private_data)?;
+        let to = wire_path::for_qp(&self.ports, &addressed.path, Default::default())?.address;
+        let id = self.fresh_id()?;
+        let request = *SidrReq::new()
+            .set_request_id(id)
+            .set_pkey(addressed.path.pkey)
+            .set_service_id(service.id())
+            .set_private_data(private_data);
+        self.lookups.by_id.insert(id, Pending::Asked(to));
+        self.outbox.begin(
+            now,
+            (id, to),
+            (&request, 0),
+            lookup.timing.schedule(now, &addressed.path),
+        );
+        Ok(id)
+    }
+
+    pub(crate) fn on_sidr_rep(&mut self, now: Instant, reply: &SidrRep) -> Handled {
+        let id = reply.request_id();
+        let Some(&Pending::Asked(address)) = self.lookups.by_id.get(&id) else {
+            return Err(DropReason::UnknownConnection);
+        };
+        let private_data = PrivateData::new(&reply.private_data());
+        let outcome = match reply.status() {
+            SidrStatus::SUCCESS => {
+                let (qpn, qkey) = (reply.qpn(), reply.qkey());
+                EventKind::Found(Box::new(Found { address, qpn, qkey, private_data }))
+            }
+            status => EventKind::Closed(End::LookupRefused(status, private_data)),
+        };
+        self.end_lookup(now, id, outcome);
+        Ok(Seen::First)
+    }
+
+    pub(crate) fn on_sidr_req(
+        &mut self,
+        now: Instant,
+        from: &Address,
+        request: &SidrReq,
+    ) -> Handled {
+        let service_id = request.service_id();
+        let question = Question { from: *from, request_id: request.request_id(), service_id };
+        if self.lookups.by_sender.contains_key(&question.key()) {
+            return Ok(Seen::Before);
+        }
+        if let Some(answer) = self.memory.recall(question.key(), question.fingerprint()) {
+            self.outbox.reply_again(*from, answer);
+            return Ok(Seen::Before);
+        }
+        let port = self.ports.get(&from.port).ok_or(DropReason::NoAgent)?;
+        let wanted = (service_id, Serves::Lookups);
+        let found = self.listeners.find(wanted, &request.private_data(), from, port);
+        let admitted = match found {
+            Ok(found) if !found.has_room => return Err(DropReason::BacklogFull),
+            Ok(found) => self.fresh_id().map(|id| (id, found)).map_err(|_| SidrStatus::NO_QP),
+            Err(Mismatch::NoService) => Err(SidrStatus::UNSUPPORTED),
+            Err(Mismatch::NotThisRequest) => Err(SidrStatus::REJECTED),
+        };
+        match admitted {
+            Err(status) => self.send_sidr_rep(now, &question, SidrRep::new().set_status(status)),
+            Ok((id, found)) => {
+                let (listener, ip, private_data) = (found.listener, found.ip, found.private_data);
+                self.lookups.by_id.insert(id, Pending::Received(question, listener));
+                self.lookups.by_sender.insert(question.key(), id);
+                self.listeners.admit(listener);
+                self.timers.set(id, Question::repeated_until(now));
+                let request = LookupRequest { listener, service_id, ip, from: *from, private_data };
+                self.emit(id, EventKind::LookupRequested(Box::new(request)));
+            }
+        }
+        Ok(Seen::First)
+    }
+
+    /// Names the service's queue pair, with up to 136 bytes of private data.
+    pub fn answer_lookup(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        (qpn, qkey): (Qpn, QKey),
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        self.decide_lookup(now, id, SidrRep::new().set_qpn(qpn).set_qkey(qkey), private_data)
+    }
+
+    /// Refuses a lookup, with up to 136 bytes of private data.
+    pub fn refuse_lookup(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        self.decide_lookup(now, id, SidrRep::new().set_status(SidrStatus::REJECTED), private_data)
+    }
+
+    fn decide_lookup(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        reply: &mut SidrRep,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        reply.set_private_data(fill(MessageKind::SidrRep, &[], private_data)?);
+        let Some(&Pending::Received(question, _)) = self.lookups.by_id.get(&id) else {
+            return Err(Error::Ended);
+        };
+        self.send_sidr_rep(now, &question, reply);
+        self.end_lookup(now, id, EventKind::Closed(End::Local));
+        Ok(())
+    }
+
+    fn send_sidr_rep(&mut self, now: Instant, question: &Question, reply: &mut SidrRep) {
+        let mad =
+            reply.set_request_id(question.request_id).set_service_id(question.service_id).to_mad();
+        self.memory.keep(
+            question.key(),
+            question.fingerprint(),
+            &mad,
+            Question::repeated_until(now),
+        );
+        self.outbox.reply(question.from, mad);
+    }
+
+    pub(super) fn abandon_lookup(&mut self, now: Instant, id: CommId, end: End) {
+        if let Some(&Pending::Received(question, _)) = self.lookups.by_id.get(&id) {
+            self.send_sidr_rep(now, &question, SidrRep::new().set_status(SidrStatus::REJECTED));
+        }
+        self.end_lookup(now, id, EventKind::Closed(end));
+    }
+
+    pub(super) fn end_lookup(&mut self, now: Instant, id: CommId, outcome: EventKind) {
+        match self.lookups.by_id.remove(&id) {
+            None => return,
+            Some(Pending::Asked(_)) => self.outbox.stop(now, id),
+            Some(Pending::Received(question, listener)) => {
+                self.lookups.by_sender.remove(&question.key());
+                self.listeners.decided(listener);
+                self.timers.cancel(id);
+            }
+        }
+        self.emit(id, outcome);
+        self.emit(id, EventKind::Released);
+    }
+}

@@ -1,0 +1,124 @@
+//! Who takes which requests.
+
+use std::collections::HashMap;
+
+use mad_agent::{Address, Port};
+use mad_wire::ServiceId;
+use mad_wire::cm::IpHeader;
+
+use crate::{Error, IpEndpoints, PrivateData, Service};
+
+/// A listener of one [`Cm`](crate::Cm). Numbers are not reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ListenerId(u64);
+
+/// The requests that a listener takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Serves {
+    /// REQs.
+    Connections,
+    /// SIDR_REQs.
+    Lookups,
+}
+
+#[derive(Clone, Debug)]
+struct Listener {
+    service: Service,
+    serves: Serves,
+    backlog: usize,
+    undecided: usize,
+}
+
+/// A request that has found its listener.
+pub(crate) struct Match {
+    pub(crate) listener: ListenerId,
+    pub(crate) ip: Option<IpEndpoints>,
+    pub(crate) private_data: PrivateData,
+    pub(crate) has_room: bool,
+}
+
+/// A request that has not. Linux answers the two differently.
+pub(crate) enum Mismatch {
+    NoService,
+    /// Someone listens on the port, but on another address or for the other kind of request.
+    NotThisRequest,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Listeners {
+    by_id: HashMap<ListenerId, Listener>,
+    by_service: HashMap<ServiceId, Vec<ListenerId>>,
+    issued: u64,
+}
+
+impl Listeners {
+    fn on(&self, service: ServiceId) -> impl Iterator<Item = (ListenerId, &Listener)> {
+        self.by_service.get(&service).into_iter().flatten().map(|id| (*id, &self.by_id[id]))
+    }
+
+    pub(crate) fn has(&self, service: ServiceId) -> bool {
+        self.by_service.contains_key(&service)
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        service: Service,
+        serves: Serves,
+        backlog: usize,
+    ) -> Result<ListenerId, Error> {
+        let clashes = |other: &Listener| other.serves == serves && other.service.overlaps(&service);
+        if let Some((_, other)) = self.on(service.id()).find(|(_, other)| clashes(other)) {
+            return Err(Error::InUse(other.service));
+        }
+        self.issued += 1;
+        let id = ListenerId(self.issued);
+        self.by_id.insert(id, Listener { service, serves, backlog: backlog.max(1), undecided: 0 });
+        self.by_service.entry(service.id()).or_default().push(id);
+        Ok(id)
+    }
+
+    pub(crate) fn remove(&mut self, id: ListenerId) {
+        let Some(Listener { service, .. }) = self.by_id.remove(&id) else { return };
+        let others = self.by_service.entry(service.id()).or_default();
+        others.retain(|&other| other != id);
+        if others.is_empty() {
+            self.by_service.remove(&service.id());
+        }
+    }
+
+    /// The listener for a request that came `from` a peer to `port`.
+    pub(crate) fn find(
+        &self,
+        (service, serves): (ServiceId, Serves),
+        private_data: &[u8],
+        from: &Address,
+        port: &Port,
+    ) -> Result<Match, Mismatch> {
+        let claimed = IpEndpoints::of_request(service, private_data, from, port);
+        let takes = |(id, listener): (ListenerId, &Listener)| {
+            let (ip, data) = match listener.service {
+                Service::Id(_) => (None, private_data),
+                Service::Ip(..) => {
+                    let ip = claimed.filter(|ip| listener.service.covers(ip.local))?;
+                    (Some(ip), &private_data[size_of::<IpHeader>()..])
+                }
+            };
+            let has_room = listener.undecided < listener.backlog;
+            Some(Match { listener: id, ip, private_data: PrivateData::new(data), has_room })
+        };
+        let found =
+            self.on(service).filter(|(_, listener)| listener.serves == serves).find_map(takes);
+        found.ok_or(if self.has(service) { Mismatch::NotThisRequest } else { Mismatch::NoService })
+    }
+
+    /// Counts a request into the backlog.
+    pub(crate) fn admit(&mut self, id: ListenerId) {
+        self.by_id.entry(id).and_modify(|listener| listener.undecided += 1);
+    }
+
+    /// Counts a request out of it.
+    pub(crate) fn decided(&mut self, id: ListenerId) {
+        self.by_id.entry(id).and_modify(|listener| listener.undecided -= 1);
+    }
+}

@@ -1,0 +1,231 @@
+//! What a caller brings to a connection.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use mad_agent::{Instant, Path};
+use mad_wire::cm::{IpHeader, MessageKind, Req, SidrReq, TransportType};
+use mad_wire::{Oui, Psn, Qpn, TimeoutExp};
+
+use crate::outbox::Schedule;
+use crate::private_data::fill;
+use crate::{Error, Service};
+
+/// One side's queue pair, and its private data: what a REQ or a REP says of its sender.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Offer {
+    /// The queue pair. A peer closes a live connection whose QPN is used again.
+    pub qpn: Qpn,
+    /// The first PSN that we expect to receive. Random by default.
+    pub starting_psn: Option<Psn>,
+    /// How many RDMA reads and atomics we can serve at once: 1 by default. A listener's value is
+    /// lowered to what the requester wants.
+    pub responder_resources: u8,
+    /// How many we want to issue at once: 1 by default. A listener's value is lowered to what the
+    /// requester can serve.
+    pub initiator_depth: u8,
+    /// How often the *peer* repeats when we have no receive posted. The default, 7, is for ever.
+    pub rnr_retry_count: u8,
+    /// Whether our receive queue gives end-to-end credits, as it does by default.
+    pub flow_control: bool,
+    /// Whether we use a shared receive queue.
+    pub srq: bool,
+    /// The adapter's `local_ca_ack_delay`. The default is 15, about 134 ms.
+    pub ack_delay: TimeoutExp,
+    /// Vendor options.
+    pub ece: Option<Ece>,
+    /// For the peer's application: up to 92 bytes in a REQ (56 by IP address), and 196 in a REP.
+    pub private_data: Vec<u8>,
+}
+
+impl Offer {
+    /// An offer of `qpn`, with the defaults.
+    pub const fn new(qpn: Qpn) -> Self {
+        Self {
+            qpn,
+            starting_psn: None,
+            responder_resources: 1,
+            initiator_depth: 1,
+            rnr_retry_count: 7,
+            flow_control: true,
+            srq: false,
+            ack_delay: TimeoutExp::saturating(15),
+            ece: None,
+            private_data: Vec::new(),
+        }
+    }
+
+    /// Sets the private data.
+    #[must_use]
+    pub fn private_data(self, data: impl Into<Vec<u8>>) -> Self {
+        Self { private_data: data.into(), ..self }
+    }
+}
+
+/// Enhanced connection establishment: options that only one vendor's adapters understand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ece {
+    /// The vendor.
+    pub vendor: Oui,
+    /// Its options.
+    pub options: u32,
+}
+
+impl Ece {
+    pub(crate) const NONE: Self = Self { vendor: Oui::from_low_bits(0), options: 0 };
+
+    pub(crate) fn received(vendor: Oui, options: u32) -> Option<Self> {
+        (vendor.get() != 0).then_some(Self { vendor, options })
+    }
+}
+
+/// The kind of queue pair that is connected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Reliable connected.
+    #[default]
+    Rc,
+    /// Unreliable connected.
+    Uc,
+    /// Extended reliable connected. The requester is the initiator, and the listener the target.
+    Xrc,
+}
+
+impl Transport {
+    const XRC_EXTENDED_TYPE: u8 = 1;
+
+    pub(crate) fn of(req: &Req) -> Option<Self> {
+        match (req.transport_type(), req.extended_transport_type()) {
+            (TransportType::RC, _) => Some(Self::Rc),
+            (TransportType::UC, _) => Some(Self::Uc),
+            (TransportType::EXTENDED, Self::XRC_EXTENDED_TYPE) => Some(Self::Xrc),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn write(self, req: &mut Req) {
+        let (plain, extended) = match self {
+            Self::Rc => (TransportType::RC, 0),
+            Self::Uc => (TransportType::UC, 0),
+            Self::Xrc => (TransportType::EXTENDED, Self::XRC_EXTENDED_TYPE),
+        };
+        req.set_transport_type(plain).set_extended_transport_type(extended);
+    }
+}
+
+/// How long a requester waits. A REQ carries the first two, so they set the listener's timers too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timing {
+    /// How long either side may take to answer, rounded up to 4.096 µs × 2ⁿ. The requester adds
+    /// the path's round trip, up to as much again. The default is Linux's, 4.3 s.
+    pub timeout: Duration,
+    /// How often a message is repeated: at most 15, which is the default.
+    pub retries: u8,
+    /// When to give up the request, whatever tries are left and whatever an MRA asks for.
+    pub deadline: Option<Duration>,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { timeout: TimeoutExp::saturating(20).duration(), retries: 15, deadline: None }
+    }
+}
+
+impl Timing {
+    pub(crate) fn exponent(&self) -> TimeoutExp {
+        TimeoutExp::at_least(self.timeout)
+    }
+
+    pub(crate) fn schedule(&self, now: Instant, path: &Path) -> Schedule {
+        let timeout = self.exponent().duration();
+        let round_trip = 2 * path.packet_lifetime.duration();
+        Schedule::new(timeout + round_trip.min(timeout), self.retries).until(now, self.deadline)
+    }
+}
+
+/// What a requester brings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Connect {
+    /// Its queue pair and private data.
+    pub offer: Offer,
+    /// The kind of both queue pairs.
+    pub transport: Transport,
+    /// How often both repeat a packet that is not acknowledged: at most 7, which is the default.
+    pub retry_count: u8,
+    /// Its timers.
+    pub timing: Timing,
+    /// A path to fail over to.
+    pub alternate_path: Option<Path>,
+}
+
+impl Connect {
+    /// A request for a reliable connection, with Linux's timers.
+    pub fn new(offer: Offer) -> Self {
+        let (transport, timing) = Default::default();
+        Self { offer, transport, retry_count: 7, timing, alternate_path: None }
+    }
+
+    /// Checks what can be checked before a route is known.
+    pub fn check(&self, service: Service) -> Result<(), Error> {
+        let header = header_placeholder(service);
+        let area = fill(MessageKind::Req, header, &self.offer.private_data)?;
+        Req::new().set_private_data(area);
+        Ok(())
+    }
+}
+
+impl From<Offer> for Connect {
+    fn from(offer: Offer) -> Self {
+        Self::new(offer)
+    }
+}
+
+/// What a requester brings to a service ID resolution.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// For the peer's application: up to 216 bytes, or 180 by IP address.
+    pub private_data: Vec<u8>,
+    /// Its timers.
+    pub timing: Timing,
+}
+
+impl Lookup {
+    /// Checks what can be checked before a route is known.
+    pub fn check(&self, service: Service) -> Result<(), Error> {
+        let area = fill(MessageKind::SidrReq, header_placeholder(service), &self.private_data)?;
+        SidrReq::new().set_private_data(area);
+        Ok(())
+    }
+}
+
+fn header_placeholder(service: Service) -> &'static [u8] {
+    static HEADER: IpHeader = IpHeader::new();
+    service.socket_addr().map_or(&[], |_| HEADER.as_bytes())
+}
+
+/// How a request reaches its peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The path.
+    pub path: Path,
+    /// The source in the IP CM header. Port 0 asks for an ephemeral one.
+    pub source: SocketAddr,
+}
+
+impl Route {
+    /// A route whose source address is the path's GID, as it is on RoCE.
+    pub fn new(path: Path) -> Self {
+        Self::from_address(path, path.local_gid.gid.to_ip())
+    }
+
+    /// A route with another source address, such as an IPoIB interface's.
+    pub const fn from_address(path: Path, source: IpAddr) -> Self {
+        Self { path, source: SocketAddr::new(source, 0) }
+    }
+}

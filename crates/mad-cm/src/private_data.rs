@@ -1,0 +1,70 @@
+//! The bytes that applications add to CM messages.
+
+use std::fmt;
+use std::ops::Deref;
+
+use mad_wire::cm::MessageKind;
+use mad_wire::{Mad, Value};
+
+use crate::Error;
+
+/// The private data of a received message.
+///
+/// The wire has no length for it, so this is always the message's whole area, padded with
+/// zeroes. It comes from the peer: `Debug` prints it as hex.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct PrivateData {
+    /// Empty if all are zero, which is common and then costs no allocation.
+    bytes: Box<[u8]>,
+    length: u8,
+}
+
+impl PrivateData {
+    pub(crate) fn new(area: &[u8]) -> Self {
+        let bytes = if without_padding(area).is_empty() { Box::default() } else { area.into() };
+        Self { bytes, length: area.len() as u8 }
+    }
+
+    /// The bytes without the zeroes at their end.
+    pub fn trimmed(&self) -> &[u8] {
+        without_padding(&self.bytes)
+    }
+}
+
+impl Deref for PrivateData {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        static ZEROES: [u8; Mad::DATA_SIZE] = [0; Mad::DATA_SIZE];
+        if self.bytes.is_empty() { &ZEROES[..self.length.into()] } else { &self.bytes }
+    }
+}
+
+impl fmt::Debug for PrivateData {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Value::Bytes(self))
+    }
+}
+
+pub(crate) fn without_padding(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+}
+
+/// As much of `bytes` as fits, and then zeroes.
+pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
+}
+
+/// The private data area of a `message`: `header`, then `data`, then zeroes.
+pub(crate) fn fill<const N: usize>(
+    message: MessageKind,
+    header: &[u8],
+    data: &[u8],
+) -> Result<[u8; N], Error> {
+    let mut area = [0; N];
+    let (head, rest) = area.split_at_mut(header.len());
+    head.copy_from_slice(header);
+    let too_long = Error::PrivateDataTooLong { message, given: data.len(), limit: rest.len() };
+    rest.get_mut(..data.len()).ok_or(too_long)?.copy_from_slice(data);
+    Ok(area)
+}

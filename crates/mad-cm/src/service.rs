@@ -1,0 +1,117 @@
+//! What a listener offers and a requester asks for.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use mad_agent::{Address, Port};
+use mad_wire::cm::{IpHeader, PortSpace};
+use mad_wire::{Gid, ServiceId};
+
+/// A service: by its plain ID, or by IP address and port as rdma_cm names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Service {
+    /// A service ID. All private data is the application's.
+    Id(ServiceId),
+    /// An address and a port. Requests spend 36 bytes of private data on the IP CM header.
+    ///
+    /// A listener on `0.0.0.0` takes any IPv4 request, and one on `[::]` any of either family.
+    Ip(PortSpace, SocketAddr),
+}
+
+impl Service {
+    /// The service ID on the wire.
+    pub const fn id(&self) -> ServiceId {
+        match *self {
+            Self::Id(id) => id,
+            Self::Ip(space, address) => ServiceId::from_port(space, address.port()),
+        }
+    }
+
+    /// The address and port, if the service has them.
+    pub const fn socket_addr(&self) -> Option<SocketAddr> {
+        match *self {
+            Self::Id(_) => None,
+            Self::Ip(_, address) => Some(address),
+        }
+    }
+
+    /// Whether a listener on this service takes requests that are sent to `destination`.
+    pub(crate) fn covers(&self, destination: SocketAddr) -> bool {
+        let Some(bound) = self.socket_addr() else { return true };
+        let (ours, theirs) = (bound.ip().to_canonical(), destination.ip().to_canonical());
+        let (our_scope, their_scope) = (scope(bound), scope(destination));
+        match ours.is_unspecified() {
+            true => ours.is_ipv6() || theirs.is_ipv4(),
+            false => {
+                ours == theirs && (our_scope == their_scope || our_scope.min(their_scope) == 0)
+            }
+        }
+    }
+
+    /// Whether some request would go to listeners on both.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        match (self.socket_addr(), other.socket_addr()) {
+            (Some(ours), Some(theirs)) => self.covers(theirs) || other.covers(ours),
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "service {id}"),
+            Self::Ip(_, address) => write!(f, "{address}"),
+        }
+    }
+}
+
+fn scope(address: SocketAddr) -> u32 {
+    match address {
+        SocketAddr::V4(_) => 0,
+        SocketAddr::V6(v6) => v6.scope_id(),
+    }
+}
+
+/// The two addresses of a request that was made by IP address and port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct IpEndpoints {
+    /// Ours.
+    pub local: SocketAddr,
+    /// The peer's. On the listener's side it is what the peer claims.
+    pub remote: SocketAddr,
+}
+
+impl IpEndpoints {
+    /// Reads the IP CM header of a request for `service` that came `from` a peer to `port`.
+    /// `None` if there is no such header, or if it is addressed to someone else.
+    pub(crate) fn of_request(
+        service: ServiceId,
+        private_data: &[u8],
+        from: &Address,
+        port: &Port,
+    ) -> Option<Self> {
+        let (source, destination) =
+            IpHeader::from_bytes(*private_data.first_chunk()?).addresses()?;
+        let arrival = from.grh.map(|grh| grh.local).unwrap_or_default();
+        let is_ours = |gid: Gid| {
+            let mut entries = port.gids.iter().chain([&arrival]);
+            entries.any(|entry| entry.gid == gid && entry.interface == arrival.interface)
+        };
+        // On InfiniBand a GID says nothing of IP addresses, so there any destination passes.
+        if port.is_roce() && !is_ours(destination.into()) {
+            return None;
+        }
+        let scoped = |ip: IpAddr, port: u16| match SocketAddr::new(ip, port) {
+            SocketAddr::V6(mut v6) if v6.ip().is_unicast_link_local() => {
+                v6.set_scope_id(arrival.interface);
+                v6.into()
+            }
+            other => other,
+        };
+        let local = scoped(destination, service.0 as u16);
+        Some(Self { local, remote: scoped(source.ip(), source.port()) })
+    }
+}
