@@ -1,0 +1,53 @@
+//! From an IP address to a port and two GIDs.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use mad_agent::Path;
+
+/// An IP address to be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Destination {
+    /// The address. One that is IPv4 is never in its IPv6 form.
+    pub ip: IpAddr,
+    /// The index of the interface that a link-local address is on, or zero.
+    pub scope: u32,
+}
+
+impl From<SocketAddr> for Destination {
+    fn from(address: SocketAddr) -> Self {
+        let scope = match address {
+            SocketAddr::V4(_) => 0,
+            SocketAddr::V6(v6) => v6.scope_id(),
+        };
+        Self { ip: address.ip().to_canonical(), scope }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.scope {
+            0 => write!(f, "{}", self.ip),
+            scope => write!(f, "{}%{scope}", self.ip),
+        }
+    }
+}
+
+/// The way to a [`Destination`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IpRoute {
+    /// On RoCE, the whole path. Over IPoIB it has only the port, the GIDs and the P_Key, and the
+    /// subnet administrator knows the rest.
+    pub path: Path,
+    /// Our own IP address on that way.
+    pub source: IpAddr,
+}
+
+impl IpRoute {
+    /// A route with these values.
+    pub const fn new(path: Path, source: IpAddr) -> Self {
+        Self { path, source }
+    }
+}

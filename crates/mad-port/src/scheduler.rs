@@ -1,0 +1,36 @@
+//! Time and waiting, real or simulated.
+
+use std::fmt;
+use std::io;
+use std::ops::ControlFlow;
+use std::task::{Context, Poll};
+
+use mad_agent::Instant;
+
+/// One turn of a stack's work, which never waits. It returns when it wants its next turn, which
+/// may be at once, or breaks to be dropped.
+pub type Driver = Box<dyn FnMut() -> ControlFlow<(), Option<Instant>> + Send>;
+
+/// The clock of a [`Transport`](crate::Transport), and all its waiting.
+///
+/// On a real device the driver gets a thread. In simulation it has none: whoever blocks moves the
+/// whole fabric on, so that a run depends on its seed alone.
+pub trait Scheduler: fmt::Debug + Send + Sync + 'static {
+    /// The time.
+    fn now(&self) -> Instant;
+
+    /// Gives `driver` a turn now, and then whenever the transport has input, the time that the
+    /// driver asked for has come, or [`Self::wake`] is called. A stack calls this once.
+    fn start(&self, driver: Driver) -> io::Result<()>;
+
+    /// Gives the driver a turn soon. It never runs within this call, which never waits.
+    fn wake(&self);
+
+    /// Blocks until `poll` is ready, or else until `deadline`, and says whether it was ready.
+    /// `poll` is called at least once, and again after each use of the context's waker.
+    fn block(
+        &self,
+        deadline: Option<Instant>,
+        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> bool;
+}
