@@ -10,12 +10,29 @@ pub fn workspace() -> &'static Path {
 
 /// Cargo's target directory.
 pub fn target() -> PathBuf {
-    let Some(chosen) = env::var_os("CARGO_TARGET_DIR") else { return workspace().join("target") };
-    // Cargo starts tests in their package, but a relative path is meant from the user's shell.
-    env::var_os("PWD").map_or_else(|| workspace().to_owned(), PathBuf::from).join(chosen)
+    chosen("CARGO_TARGET_DIR").unwrap_or_else(|| workspace().join("target"))
 }
 
 /// The folder of the release-built programs. `tests/run build` brings them up to date.
+///
+/// `MADSTACK_PROGRAMS=target/debug` has the tests run those of another folder.
 pub fn release() -> PathBuf {
-    target().join("release")
+    chosen("MADSTACK_PROGRAMS").unwrap_or_else(|| target().join("release"))
+}
+
+/// The program or example of this name in [`release`]. Panics if it has not been built.
+#[track_caller]
+pub fn program(name: &str) -> PathBuf {
+    let places = [release().join(name), release().join("examples").join(name)];
+    let Some(program) = places.into_iter().find(|path| path.is_file()) else {
+        panic!("{} has no {name}: `tests/run build` builds it", release().display())
+    };
+    program
+}
+
+/// The path in an environment variable.
+fn chosen(variable: &str) -> Option<PathBuf> {
+    // Cargo starts tests in their package, but a relative path is meant from the user's shell.
+    let shell = env::var_os("PWD").map_or_else(|| workspace().to_owned(), PathBuf::from);
+    Some(shell.join(env::var_os(variable)?))
 }
