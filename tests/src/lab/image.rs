@@ -4,12 +4,13 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Guest, Lab};
 use crate::process::{output, tool};
 use crate::{cache, paths};
 
+const C_PROGRAMS: &[&str] = &["rate", "rmpp-peer"];
 const FOLDERS: &[&str] = &["busybox", "dev", "etc", "proc", "root", "run", "sys", "tmp", "usr"];
 
 /// Builds the image in `scratch`, and returns its path.
@@ -27,7 +28,9 @@ pub(super) fn build(
     copy(&sources, &lab_folder)?;
     fs::rename(lab_folder.join("init"), root.join("init"))?;
     copy(&kernel.join("modules"), &lab_folder)?;
-    copy(&compile(&sources, "rate")?, &lab_folder.join("bin"))?;
+    for program in C_PROGRAMS {
+        copy(&compile(&sources, program)?, &lab_folder.join("bin"))?;
+    }
     for guest in Guest::BOTH {
         fs::write(lab_folder.join(format!("{guest}.sh")), &lab.scripts[guest as usize])?;
     }
@@ -49,13 +52,18 @@ fn lay_out_system(root: &Path) -> Result<()> {
     for link in ["bin", "sbin", "lib", "lib64"] {
         symlink(format!("usr/{link}"), root.join(link))?;
     }
-    fs::copy("/bin/busybox", root.join("busybox/busybox"))
-        .context("cannot copy /bin/busybox; `tests/run packages` installs busybox-static")?;
+    fs::copy(fetch_busybox()?, root.join("busybox/busybox"))?;
     let etc = root.join("etc");
     copy(Path::new("/etc/libibverbs.d"), &etc)?;
     copy(Path::new("/etc/alternatives"), &etc)?;
     fs::write(etc.join("passwd"), "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")?;
     Ok(fs::write(etc.join("group"), "root:x:0:\nnogroup:x:65534:\n")?)
+}
+
+/// Installing the static one would push out the busybox that the host boots with.
+fn fetch_busybox() -> Result<PathBuf> {
+    let unpack = |folder: &Path| cache::unpack_package("busybox-static", folder);
+    Ok(cache::folder("busybox", unpack)?.join("bin/busybox"))
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

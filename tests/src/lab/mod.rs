@@ -37,6 +37,7 @@ mod image;
 mod kernel;
 mod qemu;
 mod run;
+mod turns;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -67,7 +68,7 @@ impl fmt::Display for Guest {
     }
 }
 
-/// The plan of one run. Labs with different names can run side by side.
+/// The plan of one run. Labs with different names run side by side, as far as the CPUs go.
 #[derive(Clone, Debug)]
 #[must_use = "nothing starts before `run`"]
 pub struct Lab {
@@ -162,6 +163,7 @@ impl Lab {
     /// Runs both scripts, and leaves it to the caller to judge their statuses.
     pub fn try_run(&self) -> Result<Run> {
         let mut run = Run::claim(&self.dir, |name| self.owns_dir || Run::is_own_file(name))?;
+        let _turn = turns::Turn::wait_for(Guest::BOTH.len() * self.cpus as usize);
         run.timed_out = !qemu::run_guests(self, &run)?;
         Ok(run)
     }
