@@ -1,11 +1,12 @@
 //! Sweeps of a whole InfiniBand fabric.
 //!
 //! [`Discovery`] finds the nodes and cables by directed route, so it needs no subnet manager and
-//! no LIDs, and it changes nothing. It does no I/O: it hands out [`Request`]s and takes their
-//! outcomes. Its [`Report`] has the topology and the [`Problem`]s met on the way.
+//! no LIDs. [`CounterSweep`] reads the counters of one port or of all. Neither changes anything,
+//! and each lists the [`Problem`]s that it met. Both are a [`Sweep`], which does no I/O: it hands
+//! out [`Request`]s and takes their outcomes.
 //!
 //! ```
-//! use mad_fabric::Discovery;
+//! use mad_fabric::{Discovery, Sweep};
 //! use mad_wire::smp::{NodeInfo, NodeType, PhysicalState, PortInfo};
 //! use mad_wire::{Guid, Mad};
 //!
@@ -24,18 +25,26 @@
 //!
 //! let mut discovery = Discovery::new();
 //! while let Some(request) = discovery.poll_request() {
-//!     match ask(request.to_mad()) {
+//!     match ask(request.mad) {
 //!         Some(response) => discovery.handle_response(request.token, &response),
 //!         None => discovery.handle_failure(request.token),
 //!     }
 //! }
 //! let report = discovery.finish();
 //! assert_eq!(report.topology.nodes().len(), 1);
-//! assert!(!report.is_complete());
+//! assert!(report.problems.leave_gap());
 //! assert!(report.problems[0].to_string().contains("at route 0,1"));
 //! ```
 #![forbid(unsafe_code)]
 
+mod counters;
 mod discovery;
+mod problem;
+mod problems;
+mod sweep;
 
-pub use discovery::{Discovery, Failure, Place, Problem, Progress, Report, Request, Token};
+pub use counters::{CounterSweep, Reading, Readings};
+pub use discovery::{Discovered, Discovery};
+pub use problem::{Failure, Place, Problem};
+pub use problems::Problems;
+pub use sweep::{Progress, Request, Sweep, Token};

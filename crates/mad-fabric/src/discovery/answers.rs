@@ -5,8 +5,9 @@ use mad_wire::smp::{LinkSpeed, NodeDescription, NodeInfo, PhysicalState, PortInf
 use mad_wire::{DirectedRoute, Mad};
 
 use super::cables::LooseEnd;
-use super::request::{Question, tells_fdr10};
-use super::{Discovery, Failure, Job, Problem, Visit};
+use super::question::{Question, tells_fdr10};
+use super::{Discovery, Job, Visit};
+use crate::{Failure, Problem};
 
 impl Discovery {
     pub(super) fn take_answer(&mut self, job: Job, mad: &Mad) -> Result<(), Failure> {
@@ -52,7 +53,7 @@ impl Discovery {
             (Err(_), _) if self.is_full => {}
             (Err(_), _) => {
                 self.is_full = true;
-                self.report.add(Problem::TooLarge);
+                self.report.problems.add(Problem::TooLarge);
             }
         }
         Ok(())
@@ -114,7 +115,7 @@ impl Discovery {
 
     fn follow(&mut self, port: PortRef, is_up: bool) {
         if !is_up && self.report.topology.origin() == Some(port) {
-            self.report.add(Problem::LocalLinkDown { place: self.place(port) });
+            self.report.problems.add(Problem::LocalLinkDown { place: self.place(port) });
         } else if !is_up {
             self.loose_ends.insert(port, LooseEnd::Down);
         } else if self.route_to(port).hops().len() == DirectedRoute::MAX_HOPS {

@@ -10,8 +10,9 @@ use mad_topology::{NodeKind, PortRef};
 use mad_wire::Guid;
 use mad_wire::smp::NodeInfo;
 
-use super::request::Question;
-use super::{Discovery, Problem};
+use super::Discovery;
+use super::question::Question;
+use crate::Problem;
 
 /// What is known of a switch's port that has no cable in the topology.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,14 +63,14 @@ impl Discovery {
         }
         for (port, end) in loose_ends {
             if end == LooseEnd::TooFar && self.report.topology[port].peer().is_none() {
-                self.report.add(Problem::HopLimit { neighbor: self.place(port) });
+                self.report.problems.add(Problem::HopLimit { neighbor: self.place(port) });
             }
         }
     }
 
     fn report_twin(&mut self, via: PortRef, claimed: PortRef) {
         let first_via = self.visits[claimed.node.index()].via;
-        self.report.add(Problem::DuplicateNodeGuid {
+        self.report.problems.add(Problem::DuplicateNodeGuid {
             guid: self.report.topology[claimed.node].guid(),
             route: self.route_beyond(via),
             neighbor: self.place(via),
@@ -93,10 +94,12 @@ impl Discovery {
         }
         for (guid, ports) in twins {
             let ports = ports.map(|port| self.place(port));
-            self.report.add(Problem::DuplicatePortGuid { guid, ports });
+            self.report.problems.add(Problem::DuplicatePortGuid { guid, ports });
         }
         for (near, far) in loopbacks {
-            self.report.add(Problem::Loopback { place: self.place(near), far_port: far.number });
+            self.report
+                .problems
+                .add(Problem::Loopback { place: self.place(near), far_port: far.number });
         }
     }
 }

@@ -3,33 +3,28 @@
 
 mod answers;
 mod cables;
-mod report;
-mod request;
+mod question;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use mad_topology::PortRef;
-use mad_wire::smp::{Capabilities, Capabilities2, NodeInfo};
-use mad_wire::{Attribute, DirectedRoute, Mad, Status};
+use mad_topology::{PortRef, Topology};
+use mad_wire::smp::{Capabilities, Capabilities2, NodeInfo, Subnet};
+use mad_wire::{Attribute, DirectedRoute, Lid, Mad, MadHeader, ManagementClass, Method, Status};
+use serde::Serialize;
 
-pub use report::{Failure, Place, Problem, Report};
-use request::Question;
-pub use request::{Request, Token};
+use crate::{Failure, Place, Problem, Problems, Progress, Request, Sweep, Token};
+use question::Question;
 
 /// After this many requests in a row without a reply, a switch is asked nothing more.
 const MAX_SILENCES: u8 = 4;
 
-/// The state of one discovery.
-///
-/// Take requests from [`Self::poll_request`] while your window has room, and give each one's
-/// outcome to [`Self::handle_response`] or [`Self::handle_failure`], in any order, until
-/// [`Self::is_finished`]. Deadlines and retries are the caller's.
+/// A [`Sweep`] that finds the nodes and cables by directed route. It needs no subnet manager.
 ///
 /// Whatever the answers, there are at most three requests for each port and three for each node,
-/// and a [`Topology`](mad_topology::Topology) bounds the number of both.
+/// and a [`Topology`] bounds the number of both.
 #[derive(Debug)]
 pub struct Discovery {
-    report: Report,
+    report: Discovered,
     /// One for each node of the topology.
     visits: Vec<Visit>,
     queue: VecDeque<Job>,
@@ -58,16 +53,16 @@ enum Job {
     Ask(Question, PortRef),
 }
 
-/// How far a discovery has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The result of a [`Discovery`]. As JSON it has the keys of both its parts.
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Progress {
-    /// Nodes found.
-    pub nodes: usize,
-    /// Requests handed out.
-    pub requests: usize,
-    /// Requests queued or in flight. Their answers may add more.
-    pub pending: usize,
+pub struct Discovered {
+    /// All that was found. It has no nodes if the local one did not answer.
+    #[serde(flatten)]
+    pub topology: Topology,
+    /// What was met on the way.
+    #[serde(flatten)]
+    pub problems: Problems,
 }
 
 impl Default for Discovery {
@@ -80,7 +75,7 @@ impl Discovery {
     /// Starts at the port by which the requests will be sent: an adapter's, or a switch's port 0.
     pub fn new() -> Self {
         Self {
-            report: Report::default(),
+            report: Discovered::default(),
             visits: Vec::new(),
             queue: [Job::Start].into(),
             in_flight: HashMap::new(),
@@ -89,9 +84,12 @@ impl Discovery {
             is_full: false,
         }
     }
+}
 
-    /// The next request. `None` means that there is none until another outcome is in.
-    pub fn poll_request(&mut self) -> Option<Request> {
+impl Sweep for Discovery {
+    type Report = Discovered;
+
+    fn poll_request(&mut self) -> Option<Request> {
         loop {
             let job = self.queue.pop_front()?;
             let (route, attribute, modifier) = match job {
@@ -104,12 +102,15 @@ impl Discovery {
             let token = Token(self.requests);
             self.requests += 1;
             self.in_flight.insert(token, job);
-            return Some(Request { token, route, attribute, modifier });
+            let mut mad =
+                Mad::new(MadHeader::of(Subnet::CLASS, Subnet::VERSION, Method::GET, attribute));
+            mad.header.set_attribute_modifier(modifier);
+            mad.set_route(&route);
+            return Some(Request { token, lid: Lid::PERMISSIVE, mad });
         }
     }
 
-    /// Takes the response to a request, whatever its status. A token not in flight is ignored.
-    pub fn handle_response(&mut self, token: Token, response: &Mad) {
+    fn handle_response(&mut self, token: Token, response: &Mad) {
         let Some(job) = self.in_flight.remove(&token) else { return };
         let taken = match response.header.outcome() {
             Status::SUCCESS => self.take_answer(job, response),
@@ -120,44 +121,39 @@ impl Discovery {
         }
     }
 
-    /// Notes that a request has no response, after any retries. A token not in flight is ignored.
-    pub fn handle_failure(&mut self, token: Token) {
+    fn handle_failure(&mut self, token: Token) {
         if let Some(job) = self.in_flight.remove(&token) {
             self.fail(job, Failure::NoReply);
         }
     }
 
-    /// Whether nothing is left to ask or to wait for.
-    pub fn is_finished(&self) -> bool {
-        self.progress().pending == 0
-    }
-
-    /// The counts so far.
-    pub fn progress(&self) -> Progress {
+    fn progress(&self) -> Progress {
         Progress {
-            nodes: self.visits.len(),
+            done: self.visits.len(),
+            total: None,
             requests: self.requests as usize,
             pending: self.queue.len() + self.in_flight.len(),
         }
     }
 
-    /// What was found. Before [`Self::is_finished`], that includes [`Problem::Interrupted`].
-    pub fn finish(mut self) -> Report {
+    fn finish(mut self) -> Discovered {
         if !self.is_finished() {
-            self.report.add(Problem::Interrupted);
+            self.report.problems.add(Problem::Interrupted);
         }
         self.settle_loose_ends();
         self.report_oddities();
         // A problem can be met before the description of the node that it names is in.
-        let Report { topology, problems, .. } = &mut self.report;
-        for place in problems.iter_mut().flat_map(Problem::places_mut) {
+        let Discovered { topology, problems, .. } = &mut self.report;
+        for place in problems.places_mut() {
             if let Some(node) = topology.find(place.node_guid) {
                 place.description = topology[node].description;
             }
         }
         self.report
     }
+}
 
+impl Discovery {
     fn ask(&mut self, question: Question, port: PortRef) {
         self.queue.push_back(Job::Ask(question, port));
     }
@@ -189,8 +185,7 @@ impl Discovery {
     }
 
     fn place(&self, port: PortRef) -> Place {
-        let node = &self.report.topology[port.node];
-        Place { node_guid: node.guid(), description: node.description, port: port.number }
+        Place::of(&self.report.topology, port)
     }
 
     fn fail(&mut self, job: Job, failure: Failure) {
@@ -215,6 +210,6 @@ impl Discovery {
                 Problem::Incomplete { route, place, attribute: question.attribute().1, failure }
             }
         };
-        self.report.add(problem);
+        self.report.problems.add(problem);
     }
 }

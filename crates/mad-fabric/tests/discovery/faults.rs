@@ -1,9 +1,9 @@
 //! Mute nodes, duplicate GUIDs and lies.
 
-use mad_fabric::{Failure, Problem, Report};
+use mad_fabric::{Discovered, Failure, Problem};
 use mad_topology::{NodeId, Topology};
 use mad_wire::smp::{NodeInfo, NodeType, PhysicalState, PortInfo};
-use mad_wire::{Attribute, Guid, Status};
+use mad_wire::{Guid, Status};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -30,7 +30,7 @@ fn a_mute_node_is_listed_by_route_and_neighbor_and_the_rest_is_found() {
 #[test]
 fn a_refusal_by_the_local_node_ends_it_at_once() {
     let (report, requests) = run(2, |request| {
-        let mut mad = request.to_mad();
+        let mut mad = request.mad;
         mad.header.set_status(Status::BAD_ATTRIBUTE);
         Some(mad)
     });
@@ -46,7 +46,7 @@ fn a_switch_that_falls_silent_is_listed_once_and_soon_left_alone() {
     let fabric = fabric("Switch 200 \"s\"\nCa 1 \"h\"\n[1] \"s\"[1]", "h", 1);
     let mut silences = 0;
     let (report, _) = run(1, |request| {
-        let is_silent = request.modifier > 1;
+        let is_silent = request.mad.header.attribute_modifier() > 1;
         silences += usize::from(is_silent);
         (!is_silent).then(|| answer(&fabric, request))
     });
@@ -55,7 +55,7 @@ fn a_switch_that_falls_silent_is_listed_once_and_soon_left_alone() {
 }
 
 /// Discovers `fabric` with `twin` giving the node GUID of `original`.
-fn with_twin(fabric: &Topology, original: NodeId, twin: NodeId, window: usize) -> Report {
+fn with_twin(fabric: &Topology, original: NodeId, twin: NodeId, window: usize) -> Discovered {
     let respond = |request: &_| {
         let mut mad = answer(fabric, request);
         if mad.carries::<NodeInfo>() && arrival(fabric, request).node == twin {
@@ -66,11 +66,11 @@ fn with_twin(fabric: &Topology, original: NodeId, twin: NodeId, window: usize) -
     run(window, respond).0
 }
 
-fn assert_duplicate(report: &Report, expected: Guid) {
+fn assert_duplicate(report: &Discovered, expected: Guid) {
     let is_it =
         |p: &Problem| matches!(p, Problem::DuplicateNodeGuid { guid, .. } if *guid == expected);
     assert!(report.problems.iter().any(is_it), "{expected}: {:?}", report.problems);
-    assert!(!report.is_complete());
+    assert!(report.problems.leave_gap());
 }
 
 #[test]
@@ -115,19 +115,19 @@ fn a_port_guid_used_twice_is_reported() {
 fn a_fabric_that_makes_up_switches_without_end_meets_the_limits() {
     for ports in [3, 255] {
         let (report, _) = run(4, |request| {
-            let mut mad = request.to_mad();
-            if request.attribute == NodeInfo::ID {
+            let mut mad = request.mad;
+            if mad.carries::<NodeInfo>() {
                 let info = mad.attribute_mut::<NodeInfo>().set_node_type(NodeType::SWITCH);
                 info.set_node_guid(Guid(request.token.0.into()));
                 info.set_num_ports(ports).set_local_port_num(1);
-            } else if request.attribute == PortInfo::ID {
+            } else if mad.carries::<PortInfo>() {
                 mad.attribute_mut::<PortInfo>().set_physical_state(PhysicalState::LINK_UP);
             }
             Some(mad)
         });
         let most = Topology::MAX_NODES.min(Topology::MAX_PORTS / usize::from(ports));
         assert_eq!(
-            (report.topology.nodes().len(), report.problems),
+            (report.topology.nodes().len(), report.problems.to_vec()),
             (most, vec![Problem::TooLarge])
         );
     }
@@ -146,7 +146,7 @@ proptest! {
     ) {
         let mut lies = lies.into_iter().cycle();
         let (report, requests) = run(window, |request| {
-            let ((kind, guid, port, luck), mut mad) = (lies.next()?, request.to_mad());
+            let ((kind, guid, port, luck), mut mad) = (lies.next()?, request.mad);
             if mad.carries::<NodeInfo>() {
                 mad.attribute_mut::<NodeInfo>()
                     .set_node_type(if kind < 5 { NodeType(kind) } else { NodeType::SWITCH })

@@ -3,7 +3,7 @@
 mod faults;
 mod responder;
 
-use mad_fabric::{Discovery, Problem};
+use mad_fabric::{Discovery, Problem, Sweep};
 use mad_topology::Topology;
 use mad_wire::smp::{LinkSpeed, MlnxExtendedPortInfo};
 use responder::{answer, discover, fabric, run};
@@ -28,7 +28,7 @@ fn a_fat_tree_takes_as_many_requests_as_ibnetdiscover_at_any_window() {
     for window in [1, 2, 64, 10_000] {
         let (report, requests) = run(window, |request| Some(answer(&tree, request)));
         assert!(report.topology.to_string() == tree.to_string(), "window {window}");
-        assert_eq!((report.problems, requests), (vec![], 5546));
+        assert_eq!((report.problems.to_vec(), requests), (vec![], 5546));
     }
 }
 
@@ -38,7 +38,7 @@ fn every_kind_of_port_can_be_the_start() {
         let fabric = fabric(MIXED, start, port);
         let report = discover(&fabric);
         assert_eq!(report.topology.to_string(), fabric.to_string());
-        assert_eq!(report.problems, []);
+        assert_eq!(report.problems.to_vec(), []);
     }
 }
 
@@ -65,7 +65,7 @@ fn only_known_devices_at_qdr_are_asked_about_fdr10() {
         let text = format!("Ca 1 \"x\"\n{ids}\nCa 1 \"y\"\n[1] \"x\"[1] # 4x{speed}");
         let (fabric, mut count) = (fabric(&text, "x", 1), 0);
         run(2, |request| {
-            count += usize::from(request.to_mad().carries::<MlnxExtendedPortInfo>());
+            count += usize::from(request.mad.carries::<MlnxExtendedPortInfo>());
             Some(answer(&fabric, request))
         });
         assert_eq!(count, asked, "{ids} at {speed}");
@@ -83,7 +83,7 @@ fn loopback_cables_and_plugs_are_kept_and_reported() {
         let report = discover(&fabric);
         assert_eq!(report.topology.to_string(), fabric.to_string());
         assert!(report.problems.iter().all(|problem| matches!(problem, Problem::Loopback { .. })));
-        assert_eq!((report.problems.len(), report.is_complete()), (loops, true));
+        assert_eq!((report.problems.len(), !report.problems.leave_gap()), (loops, true));
     }
 }
 
@@ -100,19 +100,19 @@ fn the_hop_limit_is_reported_only_where_it_hides_something() {
         let fabric = fabric(&text, "0", 0);
         run(1, |request| Some(answer(&fabric, request))).0
     };
-    assert_eq!(switches(64, false).problems, []);
+    assert_eq!(switches(64, false).problems[..], []);
     let chain = switches(70, false);
     let [Problem::HopLimit { neighbor, .. }] = &chain.problems[..] else { panic!("{chain:?}") };
     assert_eq!((neighbor.description.as_bytes(), neighbor.port), (&b"63"[..], 1));
     assert_eq!(chain.topology.nodes().len(), 64);
     let ring = switches(126, true);
-    assert_eq!((ring.topology.links().count(), ring.problems), (126, vec![]));
+    assert_eq!((ring.topology.links().count(), ring.problems.to_vec()), (126, vec![]));
 }
 
 #[test]
 fn an_unplugged_adapter_and_an_early_end_are_not_complete() {
     let report = discover(&fabric("Ca 1 \"x\"", "x", 1));
     assert!(matches!(report.problems[..], [Problem::LocalLinkDown { .. }]));
-    assert!(!report.is_complete());
-    assert_eq!(Discovery::new().finish().problems, [Problem::Interrupted]);
+    assert!(report.problems.leave_gap());
+    assert_eq!(Discovery::new().finish().problems[..], [Problem::Interrupted]);
 }

@@ -1,6 +1,6 @@
 //! Answers directed-route Gets from a topology, and drives a discovery against that.
 
-use mad_fabric::{Discovery, Report, Request};
+use mad_fabric::{Discovered, Discovery, Request, Sweep};
 use mad_topology::{PortRef, Topology};
 use mad_wire::smp::{
     Capabilities, Capabilities2, LinkSpeed, MlnxExtendedPortInfo, MlnxSpeeds, NodeDescription,
@@ -11,16 +11,19 @@ use mad_wire::{Mad, Oui};
 /// The port by which `request` arrives.
 pub(crate) fn arrival(fabric: &Topology, request: &Request) -> PortRef {
     let origin = fabric.origin().unwrap();
-    request.route.hops().iter().enumerate().fold(origin, |at, (hop, &out)| {
-        let may_leave = fabric[at.node].is_switch() || (hop == 0 && out == origin.number);
-        assert!(may_leave, "{request:?} passes through an adapter");
-        fabric[at.node.port(out)].peer().expect("only ports that are up are followed")
-    })
+    request.mad.directed_header().route().unwrap().hops().iter().enumerate().fold(
+        origin,
+        |at, (hop, &out)| {
+            let may_leave = fabric[at.node].is_switch() || (hop == 0 && out == origin.number);
+            assert!(may_leave, "{request:?} passes through an adapter");
+            fabric[at.node.port(out)].peer().expect("only ports that are up are followed")
+        },
+    )
 }
 
 pub(crate) fn answer(fabric: &Topology, request: &Request) -> Mad {
-    let (at, mut mad) = (arrival(fabric, request), request.to_mad());
-    let (node, number) = (&fabric[at.node], request.modifier as u8);
+    let (at, mut mad) = (arrival(fabric, request), request.mad);
+    let (node, number) = (&fabric[at.node], request.mad.header.attribute_modifier() as u8);
     if mad.carries::<NodeInfo>() {
         mad.attribute_mut::<NodeInfo>()
             .set_node_type(node.kind().into())
@@ -61,7 +64,7 @@ pub(crate) fn answer(fabric: &Topology, request: &Request) -> Mad {
 pub(crate) fn run(
     window: usize,
     mut respond: impl FnMut(&Request) -> Option<Mad>,
-) -> (Report, usize) {
+) -> (Discovered, usize) {
     let (mut discovery, mut in_flight) = (Discovery::new(), Vec::new());
     loop {
         let room = window - in_flight.len();
@@ -81,7 +84,7 @@ pub(crate) fn run(
     }
 }
 
-pub(crate) fn discover(fabric: &Topology) -> Report {
+pub(crate) fn discover(fabric: &Topology) -> Discovered {
     run(8, |request| Some(answer(fabric, request))).0
 }
 

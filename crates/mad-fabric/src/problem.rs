@@ -1,43 +1,11 @@
-//! What discovery found, and what went wrong.
+//! What a sweep can find wrong, and how it is put to an operator.
 
 use std::fmt::{self, Display, Formatter};
 
-use mad_topology::Topology;
-use mad_wire::{DirectedRoute, Guid, Status, Text, Value};
+use mad_topology::{PortRef, Topology};
+use mad_wire::smp::NodeInfo;
+use mad_wire::{DirectedRoute, Guid, Layout, Lid, Status, Text, Value};
 use serde::{Serialize, Serializer};
-
-/// The result of a [`Discovery`](super::Discovery).
-///
-/// As JSON it is the topology's object with `complete`, `problems` and `omitted_problems` added.
-/// Each problem has a `kind`, its fields, and a `message`.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Report {
-    /// All that was found. It has no nodes if the local one did not answer.
-    pub topology: Topology,
-    /// The first [`Self::MAX_PROBLEMS`] problems.
-    pub problems: Vec<Problem>,
-    /// How many more there were.
-    pub omitted_problems: usize,
-}
-
-impl Report {
-    /// The most problems that are kept.
-    pub const MAX_PROBLEMS: usize = 1 << 16;
-
-    /// Whether no problem may have hidden a part of the fabric. See [`Problem::leaves_gap`].
-    pub fn is_complete(&self) -> bool {
-        self.omitted_problems == 0 && !self.problems.iter().any(Problem::leaves_gap)
-    }
-
-    pub(super) fn add(&mut self, problem: Problem) {
-        if self.problems.len() < Self::MAX_PROBLEMS {
-            self.problems.push(problem);
-        } else {
-            self.omitted_problems += 1;
-        }
-    }
-}
 
 /// A port of a node that was found, as an operator would look for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -50,6 +18,13 @@ pub struct Place {
     pub description: Text<64>,
     /// The port's number.
     pub port: u8,
+}
+
+impl Place {
+    pub(crate) fn of(topology: &Topology, port: PortRef) -> Self {
+        let node = &topology[port.node];
+        Self { node_guid: node.guid(), description: node.description, port: port.number }
+    }
 }
 
 /// Why a request gave nothing to use.
@@ -138,26 +113,92 @@ pub enum Problem {
     },
     /// The fabric has more nodes or ports than a [`Topology`] holds.
     TooLarge,
-    /// Discovery was finished with requests still open.
+    /// The performance agent at a LID did not give all its counters. Only its first failure is listed.
+    #[non_exhaustive]
+    Unread {
+        /// The LID.
+        #[serde(serialize_with = "as_lid")]
+        lid: Lid,
+        /// The node, if known, and the port that the request was about.
+        place: Option<Place>,
+        /// The name of the attribute that is missing.
+        attribute: &'static str,
+        /// What came instead.
+        failure: Failure,
+    },
+    /// A port has no LID, so its counters cannot be asked for. A switch is listed once.
+    #[non_exhaustive]
+    NoLid {
+        /// The port.
+        place: Place,
+    },
+    /// Two ports have one LID. Neither is read, since either might answer.
+    #[non_exhaustive]
+    DuplicateLid {
+        /// The LID.
+        #[serde(serialize_with = "as_lid")]
+        lid: Lid,
+        /// The ports.
+        ports: [Place; 2],
+    },
+    /// A LID of a saved topology now belongs to another port. It is not read.
+    #[non_exhaustive]
+    StaleLid {
+        /// The LID.
+        #[serde(serialize_with = "as_lid")]
+        lid: Lid,
+        /// The port that had it.
+        place: Place,
+        /// The node that has it.
+        found_guid: Guid,
+    },
+    /// A node gives counters but not its NodeInfo, so a saved topology is taken on trust.
+    /// Only the first is listed.
+    #[non_exhaustive]
+    UncheckedLid {
+        /// The LID.
+        #[serde(serialize_with = "as_lid")]
+        lid: Lid,
+    },
+    /// The node at a LID lacks the port that was asked for.
+    #[non_exhaustive]
+    NoSuchPort {
+        /// The LID.
+        #[serde(serialize_with = "as_lid")]
+        lid: Lid,
+        /// The number that was asked for.
+        port: u8,
+        /// How many ports it has.
+        port_count: u8,
+    },
+    /// The sweep was finished with requests still open.
     Interrupted,
 }
 
 impl Problem {
-    /// Whether the topology may lack something because of it.
+    /// Whether the results may lack something because of it.
     pub fn leaves_gap(&self) -> bool {
-        !matches!(self, Self::Loopback { .. } | Self::DuplicatePortGuid { .. })
+        !matches!(
+            self,
+            Self::Loopback { .. } | Self::DuplicatePortGuid { .. } | Self::UncheckedLid { .. }
+        )
     }
 
-    pub(super) fn places_mut(&mut self) -> &mut [Place] {
+    pub(crate) fn places_mut(&mut self) -> &mut [Place] {
         match self {
-            Self::Mute { neighbor, .. } => neighbor.as_mut_slice(),
-            Self::DuplicatePortGuid { ports, .. } => ports,
+            Self::Mute { neighbor: place, .. } | Self::Unread { place, .. } => place.as_mut_slice(),
+            Self::DuplicatePortGuid { ports, .. } | Self::DuplicateLid { ports, .. } => ports,
             Self::Incomplete { place, .. }
             | Self::DuplicateNodeGuid { neighbor: place, .. }
             | Self::Loopback { place, .. }
             | Self::HopLimit { neighbor: place }
+            | Self::NoLid { place }
+            | Self::StaleLid { place, .. }
             | Self::LocalLinkDown { place } => std::slice::from_mut(place),
-            Self::TooLarge | Self::Interrupted => &mut [],
+            Self::NoSuchPort { .. }
+            | Self::UncheckedLid { .. }
+            | Self::TooLarge
+            | Self::Interrupted => &mut [],
         }
     }
 }
@@ -220,42 +261,51 @@ impl Display for Problem {
                 Topology::MAX_NODES,
                 Topology::MAX_PORTS
             ),
-            Self::Interrupted => f.write_str("discovery was stopped before its end"),
+            Self::Unread { lid, place, attribute, failure } => {
+                write!(f, "Get({attribute}) ")?;
+                place.iter().try_for_each(|place| write!(f, "of {place} "))?;
+                if *attribute == NodeInfo::NAME {
+                    write!(f, "at LID {lid}: {failure}; give a port number to do without it")
+                } else if *failure == Failure::NoReply {
+                    write!(
+                        f,
+                        "at LID {lid}: no reply; the node may be hung or gone, or have no route"
+                    )
+                } else {
+                    write!(f, "at LID {lid}: {failure}")
+                }
+            }
+            Self::NoLid { place } => write!(
+                f,
+                "{place} has no LID, so it cannot be asked for counters; start a subnet manager, \
+                 and save any topology file again"
+            ),
+            Self::DuplicateLid { lid, ports: [a, b] } => write!(
+                f,
+                "{a} and {b} both have LID {lid}, so neither is read; let the subnet manager sweep"
+            ),
+            Self::StaleLid { lid, place, found_guid } => write!(
+                f,
+                "{place} is not read: its LID {lid} now belongs to another port, of {found_guid}; \
+                 save the topology again"
+            ),
+            Self::UncheckedLid { lid } => write!(
+                f,
+                "Get(NodeInfo) at LID {lid} failed, so the topology's LIDs are taken on trust; \
+                 the node may need an M_Key"
+            ),
+            Self::NoSuchPort { lid, port, port_count } => {
+                write!(f, "the node at LID {lid} has no port {port}: its last is {port_count}")
+            }
+            Self::Interrupted => f.write_str("the sweep was stopped before its end"),
         }
     }
 }
 
-impl Serialize for Report {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Json<'a> {
-            #[serde(flatten)]
-            topology: &'a Topology,
-            complete: bool,
-            problems: Vec<Explained<'a>>,
-            omitted_problems: usize,
-        }
-
-        #[derive(Serialize)]
-        struct Explained<'a> {
-            #[serde(flatten)]
-            problem: &'a Problem,
-            #[serde(serialize_with = "as_text")]
-            message: &'a Problem,
-        }
-
-        let explain = |problem| Explained { problem, message: problem };
-        Json {
-            topology: &self.topology,
-            complete: self.is_complete(),
-            problems: self.problems.iter().map(explain).collect(),
-            omitted_problems: self.omitted_problems,
-        }
-        .serialize(serializer)
-    }
-}
-
-fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_text<S: Serializer>(
+    value: &impl Display,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_str(value)
 }
 
@@ -265,4 +315,8 @@ fn as_lossy_text<S: Serializer>(text: &Text<64>, serializer: S) -> Result<S::Ok,
 
 fn as_number<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_u16(status.0)
+}
+
+fn as_lid<S: Serializer>(lid: &Lid, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u16(lid.0)
 }

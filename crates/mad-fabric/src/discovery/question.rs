@@ -1,40 +1,7 @@
 //! What discovery asks.
 
-use mad_wire::smp::{
-    MlnxExtendedPortInfo, NodeDescription, NodeInfo, PortInfo, Subnet, SwitchInfo,
-};
-use mad_wire::{
-    Attribute, AttributeId, DirectedRoute, Layout, Mad, MadHeader, ManagementClass, Method,
-};
-
-/// Names a request until its outcome is in. A discovery never uses a number twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Token(pub u32);
-
-/// A Get to send by directed route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Request {
-    /// To be given back with the outcome.
-    pub token: Token,
-    /// The way from the local port.
-    pub route: DirectedRoute,
-    /// The attribute to get.
-    pub attribute: AttributeId,
-    /// The attribute's modifier.
-    pub modifier: u32,
-}
-
-impl Request {
-    /// The SMP, with a transaction ID and an M_Key of zero.
-    pub fn to_mad(&self) -> Mad {
-        let header = MadHeader::of(Subnet::CLASS, Subnet::VERSION, Method::GET, self.attribute);
-        let mut mad = Mad::new(header);
-        mad.header.set_attribute_modifier(self.modifier);
-        mad.set_route(&self.route);
-        mad
-    }
-}
+use mad_wire::smp::{MlnxExtendedPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo};
+use mad_wire::{Attribute, AttributeId, Layout};
 
 /// What is asked about a port that is already known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,217 @@
+//! The questions for one LID, in order: what its performance agent can do, who the node is, and
+//! then each port's counters.
+
+use mad_wire::pma::{Capabilities, ClassPortInfo, PortCounters, PortCountersExtended};
+use mad_wire::smp::{NodeDescription, NodeInfo, NodeType};
+use mad_wire::{Attribute, AttributeId, Layout, Lid, Mad, Method, Status};
+
+use super::{MAX_SILENCES, Reading};
+use crate::{Failure, Place, Problem, Problems};
+
+/// The most requests in flight to one LID. A switch answers them all from one small processor.
+const DEPTH: usize = 4;
+
+/// How well we know who has the LID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Identity {
+    Known,
+    Saved,
+    Unknown,
+}
+
+/// The numbers are places in [`Agent::ports`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Question {
+    Class,
+    Node,
+    Description,
+    Basic(usize),
+    Extended(usize),
+}
+
+impl Question {
+    fn attribute(self) -> (AttributeId, &'static str) {
+        match self {
+            Self::Class => (<ClassPortInfo as Attribute>::ID, ClassPortInfo::NAME),
+            Self::Node => (NodeInfo::ID, NodeInfo::NAME),
+            Self::Description => (NodeDescription::ID, NodeDescription::NAME),
+            Self::Basic(_) => (PortCounters::ID, PortCounters::NAME),
+            Self::Extended(_) => (PortCountersExtended::ID, PortCountersExtended::NAME),
+        }
+    }
+
+    /// `port_select` is not compared, since not every agent echoes it.
+    pub(super) fn check(self, response: &Mad) -> Result<&Mad, Failure> {
+        match response.header.outcome() {
+            Status::SUCCESS if response.header.attribute_id() == self.attribute().0 => Ok(response),
+            Status::SUCCESS => Err(Failure::Malformed),
+            status => Err(Failure::Refused(status)),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Agent {
+    pub(super) lid: Lid,
+    pub(super) identity: Identity,
+    pub(super) ports: Vec<Reading>,
+    capabilities: Capabilities,
+    next: Option<Question>,
+    in_flight: usize,
+    silences: u8,
+    is_reported: bool,
+}
+
+impl Agent {
+    pub(super) fn new(lid: Lid, identity: Identity, ports: Vec<Reading>) -> Self {
+        Self {
+            lid,
+            identity,
+            ports,
+            capabilities: Capabilities::default(),
+            next: Some(Question::Class),
+            in_flight: 0,
+            silences: 0,
+            is_reported: false,
+        }
+    }
+
+    pub(super) fn give_up(&mut self) {
+        self.next = None;
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.next.is_none() && self.in_flight == 0
+    }
+
+    pub(super) fn ask(&mut self) -> Option<Question> {
+        if self.next == Some(Question::Node) && self.identity == Identity::Known {
+            self.next = self.first_port();
+        }
+        let question = self.next.take()?;
+        let after = |index: usize| Some(index + 1).filter(|&next| next < self.ports.len());
+        let first_extended =
+            Some(Question::Extended(0)).filter(|_| self.capabilities.has_extended_counters());
+        self.next = match question {
+            Question::Basic(index) => after(index).map(Question::Basic).or(first_extended),
+            Question::Extended(index) => after(index).map(Question::Extended),
+            // What follows depends on the answer.
+            _ => None,
+        };
+        self.in_flight += 1;
+        Some(question)
+    }
+
+    fn first_port(&self) -> Option<Question> {
+        let needs_basic = Reading::needs_basic(self.capabilities);
+        let question = if needs_basic { Question::Basic(0) } else { Question::Extended(0) };
+        (!self.ports.is_empty()).then_some(question)
+    }
+
+    pub(super) fn to_mad(&self, question: Question) -> Mad {
+        let number = |index: usize| self.ports[index].port;
+        match question {
+            Question::Class => ClassPortInfo::default().to_mad(Method::GET, 0),
+            Question::Node => NodeInfo::new().to_mad(Method::GET, 0),
+            Question::Description => NodeDescription::new().to_mad(Method::GET, 0),
+            Question::Basic(index) => {
+                PortCounters::new().set_port_select(number(index)).to_mad(Method::GET, 0)
+            }
+            Question::Extended(index) => {
+                PortCountersExtended::new().set_port_select(number(index)).to_mad(Method::GET, 0)
+            }
+        }
+    }
+
+    /// Takes an outcome, and returns how many requests may follow it.
+    pub(super) fn take(
+        &mut self,
+        question: Question,
+        answer: Result<&Mad, Failure>,
+        problems: &mut Problems,
+    ) -> usize {
+        self.in_flight -= 1;
+        match (question, answer) {
+            (Question::Class, Ok(mad)) => {
+                self.capabilities = mad.attribute::<ClassPortInfo>().capabilities();
+                self.next = Some(Question::Node);
+            }
+            (Question::Class, Err(failure)) => {
+                self.report(question, failure, problems);
+                // An agent that is alive has the basic counters, whatever else it refuses.
+                self.next = Some(Question::Node).filter(|_| failure != Failure::NoReply);
+            }
+            (Question::Node, Ok(mad)) => match self.take_node(mad.attribute()) {
+                Ok(next) => self.next = next,
+                Err(problem) => problems.add(*problem),
+            },
+            (Question::Node, Err(failure)) if self.ports.is_empty() => {
+                self.report(question, failure, problems);
+            }
+            (Question::Description, Ok(mad)) => {
+                let text = mad.attribute::<NodeDescription>().text();
+                self.ports.iter_mut().for_each(|port| port.description = text);
+                self.next = self.first_port();
+            }
+            (Question::Node | Question::Description, Err(_)) => self.next = self.first_port(),
+            (Question::Basic(index), Ok(mad)) => self.ports[index].basic = Some(*mad.attribute()),
+            (Question::Extended(index), Ok(mad)) => {
+                self.ports[index].extended = Some(*mad.attribute());
+            }
+            (Question::Basic(_) | Question::Extended(_), Err(failure)) => {
+                self.report(question, failure, problems);
+                self.silences += u8::from(failure == Failure::NoReply);
+                if self.silences >= MAX_SILENCES {
+                    self.give_up();
+                }
+            }
+        }
+        if let Question::Basic(index) | Question::Extended(index) = question {
+            self.ports[index].capabilities = self.capabilities;
+        }
+        match (question, self.next) {
+            (_, None) => 0,
+            // The first port's answer shows that the way is clear for more.
+            (Question::Basic(0), _) => DEPTH,
+            (Question::Extended(0), _) if !Reading::needs_basic(self.capabilities) => DEPTH,
+            _ => 1,
+        }
+    }
+
+    fn take_node(&mut self, info: &NodeInfo) -> Result<Option<Question>, Box<Problem>> {
+        let (lid, found_guid, port_count) = (self.lid, info.node_guid(), info.num_ports());
+        let is_switch = info.node_type() == NodeType::SWITCH;
+        if let (Identity::Saved, Some(place)) = (self.identity, self.place(0)) {
+            if place.node_guid == found_guid && (is_switch || place.port == info.local_port_num()) {
+                return Ok(self.first_port());
+            }
+            return Err(Problem::StaleLid { lid, place, found_guid }.into());
+        }
+        if self.ports.is_empty() {
+            let own = info.local_port_num();
+            let numbers = if is_switch { 1..=port_count } else { own..=own };
+            self.ports = numbers.map(|number| Reading::new(lid, number)).collect();
+        }
+        self.ports.iter_mut().for_each(|port| port.node_guid = Some(found_guid));
+        let exists = |port: u8| port <= port_count && (is_switch || port > 0);
+        if let Some(port) = self.ports.pop_if(|reading| !exists(reading.port)).map(|r| r.port) {
+            return Err(Problem::NoSuchPort { lid, port, port_count }.into());
+        }
+        Ok(Some(Question::Description))
+    }
+
+    pub(super) fn place(&self, index: usize) -> Option<Place> {
+        self.ports.get(index)?.place()
+    }
+
+    fn report(&mut self, question: Question, failure: Failure, problems: &mut Problems) {
+        let index = match question {
+            Question::Basic(index) | Question::Extended(index) => index,
+            _ => 0,
+        };
+        if !std::mem::replace(&mut self.is_reported, true) {
+            let (place, attribute) = (self.place(index), question.attribute().1);
+            problems.add(Problem::Unread { lid: self.lid, place, attribute, failure });
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The counter sweep. This file has its queue, [`agent`] the questions for one LID, [`plan`] the
+//! ports of a topology, and [`readings`] the results.
+
+mod agent;
+mod plan;
+mod prometheus;
+mod readings;
+
+use std::collections::{HashMap, VecDeque};
+
+use mad_topology::Topology;
+use mad_wire::{Lid, Mad};
+
+use crate::{Discovered, Failure, Problem, Problems, Progress, Request, Sweep, Token};
+use agent::{Agent, Identity, Question};
+pub use readings::{Reading, Readings};
+
+/// After this many requests without a reply, an agent is asked nothing more.
+const MAX_SILENCES: u8 = 4;
+
+/// A [`Sweep`] that reads port counters by LID. It sends only Gets, so it resets nothing.
+///
+/// Each LID is asked for its ClassPortInfo first, so a mute node costs one request however many
+/// ports it has. Then the LIDs take turns, each with at most four requests in flight.
+#[derive(Debug)]
+pub struct CounterSweep {
+    agents: Vec<Agent>,
+    problems: Problems,
+    /// The agents that may send a request, each as often as it may.
+    turns: VecDeque<usize>,
+    in_flight: HashMap<Token, (usize, Question)>,
+    requests: u32,
+    agents_done: usize,
+    /// Failed checks of a saved LID since the last good one, if any has failed at all.
+    unchecked: Option<u8>,
+}
+
+impl CounterSweep {
+    /// Reads `port` of the node at `lid`. Without a number it reads every port of a switch, and
+    /// the port of an adapter that has the LID.
+    ///
+    /// Two SMPs ask who the node is. If they fail, a port with a number is still read.
+    pub fn of_lid(lid: Lid, port: Option<u8>) -> Self {
+        let ports = port.map(|port| Reading::new(lid, port)).into_iter().collect();
+        Self::new(vec![Agent::new(lid, Identity::Unknown, ports)], Problems::default())
+    }
+
+    /// Reads every port of each switch, with a cable or not, and each port of an adapter or a
+    /// router that has a cable. The discovery's problems become the sweep's.
+    pub fn of_fabric(fabric: &Discovered) -> Self {
+        let mut problems = fabric.problems.clone();
+        Self::new(plan::agents(&fabric.topology, Identity::Known, &mut problems), problems)
+    }
+
+    /// Reads the same ports of a topology that may be out of date. One SMP to each LID checks
+    /// that it has not moved, so that no port is shown with the counters of another.
+    pub fn of_saved(topology: &Topology) -> Self {
+        let mut problems = Problems::default();
+        Self::new(plan::agents(topology, Identity::Saved, &mut problems), problems)
+    }
+
+    fn new(agents: Vec<Agent>, problems: Problems) -> Self {
+        let turns: VecDeque<_> = (0..agents.len()).filter(|&n| !agents[n].is_done()).collect();
+        let agents_done = agents.len() - turns.len();
+        let in_flight = HashMap::new();
+        Self { agents, problems, turns, in_flight, requests: 0, agents_done, unchecked: None }
+    }
+
+    fn take_outcome(&mut self, token: Token, response: Option<&Mad>) {
+        let Some((index, question)) = self.in_flight.remove(&token) else { return };
+        let answer = response.ok_or(Failure::NoReply).and_then(|mad| question.check(mad));
+        let agent = &mut self.agents[index];
+        if question == Question::Node && agent.identity == Identity::Saved {
+            self.unchecked = match (answer, self.unchecked) {
+                (Ok(_), count) => count.map(|_| 0),
+                (Err(_), Some(count)) => Some(count.saturating_add(1)),
+                (Err(_), None) => {
+                    self.problems.add(Problem::UncheckedLid { lid: agent.lid });
+                    Some(1)
+                }
+            };
+        }
+        let turns = agent.take(question, answer, &mut self.problems);
+        self.turns.extend(std::iter::repeat_n(index, turns));
+        self.agents_done += usize::from(agent.is_done());
+    }
+}
+
+impl Sweep for CounterSweep {
+    type Report = Readings;
+
+    fn poll_request(&mut self) -> Option<Request> {
+        loop {
+            let index = self.turns.pop_front()?;
+            let agent = &mut self.agents[index];
+            // Where M_Keys guard every node, each check would wait out its timeout.
+            if agent.identity == Identity::Saved && self.unchecked >= Some(MAX_SILENCES) {
+                agent.identity = Identity::Known;
+            }
+            let Some(question) = agent.ask() else { continue };
+            let token = Token(self.requests);
+            self.requests += 1;
+            self.in_flight.insert(token, (index, question));
+            return Some(Request { token, lid: agent.lid, mad: agent.to_mad(question) });
+        }
+    }
+
+    fn handle_response(&mut self, token: Token, response: &Mad) {
+        self.take_outcome(token, Some(response));
+    }
+
+    fn handle_failure(&mut self, token: Token) {
+        self.take_outcome(token, None);
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            done: self.agents_done,
+            total: Some(self.agents.len()),
+            requests: self.requests as usize,
+            pending: self.turns.len() + self.in_flight.len(),
+        }
+    }
+
+    fn finish(mut self) -> Readings {
+        if self.agents_done < self.agents.len() {
+            self.problems.add(Problem::Interrupted);
+        }
+        let ports = self.agents.into_iter().flat_map(|agent| agent.ports).collect();
+        Readings { ports, problems: self.problems }
+    }
+}

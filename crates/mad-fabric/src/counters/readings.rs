@@ -1,0 +1,170 @@
+//! The results of a counter sweep, as text and as JSON.
+
+use std::fmt::{self, Display, Formatter};
+
+use mad_wire::pma::{Capabilities, Counter, PortCounters, PortCountersExtended};
+use mad_wire::{Guid, Lid, Text, Value};
+use serde::{Serialize, Serializer};
+
+use crate::{Place, Problems};
+
+/// The version of the JSON and of the metrics.
+pub(super) const VERSION: u32 = 1;
+
+/// The result of a [`CounterSweep`](crate::CounterSweep).
+///
+/// `Display` lists the ports and leaves the problems to the caller. As JSON it has `version` (1),
+/// `ports`, and the keys of [`Problems`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Readings {
+    /// Every port that was to be read, whether it answered or not.
+    pub ports: Vec<Reading>,
+    /// Why some did not.
+    pub problems: Problems,
+}
+
+/// One port's counters.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reading {
+    /// Its node, unless that was asked by LID and did not say.
+    pub node_guid: Option<Guid>,
+    /// The node's description, or nothing.
+    pub description: Text<64>,
+    /// The port's number.
+    pub port: u8,
+    /// The LID that serves it, or zero.
+    pub lid: Lid,
+    /// The far end of its cable, if the sweep had a topology.
+    pub peer: Option<Place>,
+    pub(super) capabilities: Capabilities,
+    pub(super) basic: Option<PortCounters>,
+    pub(super) extended: Option<PortCountersExtended>,
+}
+
+impl Reading {
+    pub(super) fn new(lid: Lid, port: u8) -> Self {
+        Self {
+            node_guid: None,
+            description: Text([0; 64]),
+            port,
+            lid,
+            peer: None,
+            capabilities: Capabilities::default(),
+            basic: None,
+            extended: None,
+        }
+    }
+
+    /// Whether PortCounters has anything that such an agent does not also count in 64 bits.
+    pub(super) fn needs_basic(agent: Capabilities) -> bool {
+        !(agent.has_extended_counters() && agent.contains(Capabilities::EXTENDED_ERRORS))
+    }
+
+    pub(super) fn place(&self) -> Option<Place> {
+        Some(Place { node_guid: self.node_guid?, description: self.description, port: self.port })
+    }
+
+    /// Each counter that the port keeps and that was read, in the widest form that it has.
+    ///
+    /// A narrow counter never stands in for a wide one that did not come: the two differ, so a
+    /// series of readings would jump.
+    pub fn counters(&self) -> impl Iterator<Item = Counter> {
+        let has_extended = self.capabilities.has_extended_counters();
+        let is_traffic = |name: &str| name.ends_with("_data") || name.ends_with("_pkts");
+        let basic = self.basic.iter().flat_map(|basic| basic.counters(self.capabilities));
+        let extended = self.extended.iter().flat_map(|wide| wide.counters(self.capabilities));
+        basic
+            .filter(move |counter| !(has_extended && is_traffic(counter.name)))
+            .chain(extended)
+            .filter(|counter| counter.supported)
+    }
+
+    /// Whether every counter that the port keeps was read.
+    pub fn is_complete(&self) -> bool {
+        (self.basic.is_some() || !Self::needs_basic(self.capabilities))
+            && (self.extended.is_some() || !self.capabilities.has_extended_counters())
+    }
+}
+
+impl Display for Readings {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (index, port) in self.ports.iter().enumerate() {
+            write!(f, "{}{port}", if index == 0 { "" } else { "\n" })?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Reading {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.place() {
+            Some(place) => write!(f, "{place}, LID {}", self.lid)?,
+            None => write!(f, "port {} at LID {}", self.port, self.lid)?,
+        }
+        self.peer.iter().try_for_each(|peer| write!(f, ", cabled to {peer}"))?;
+        writeln!(f)?;
+        for counter in self.counters() {
+            let mark =
+                if counter.is_saturated() { "  (saturated: stuck at its maximum)" } else { "" };
+            writeln!(f, "  {:<32}{:>20}{mark}", counter.name, counter.value)?;
+        }
+        match (self.is_complete(), self.counters().next()) {
+            (true, _) => Ok(()),
+            (false, Some(_)) => writeln!(f, "  the other counters were not read"),
+            (false, None) if self.lid.is_unicast() => writeln!(f, "  not read"),
+            (false, None) => writeln!(f, "  not read: it has no LID"),
+        }
+    }
+}
+
+impl Serialize for Readings {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            version: u32,
+            ports: &'a [Reading],
+            #[serde(flatten)]
+            problems: &'a Problems,
+        }
+
+        Json { version: VERSION, ports: &self.ports, problems: &self.problems }
+            .serialize(serializer)
+    }
+}
+
+/// An object with the public fields, `complete`, `counters` (values by name) and `saturated`
+/// (names).
+impl Serialize for Reading {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            node_guid: Option<Guid>,
+            description: Value<'a>,
+            port: u8,
+            lid: u16,
+            peer: Option<&'a Place>,
+            complete: bool,
+            #[serde(serialize_with = "values_by_name")]
+            counters: &'a Reading,
+            saturated: Vec<&'static str>,
+        }
+
+        fn values_by_name<S: Serializer>(port: &Reading, to: S) -> Result<S::Ok, S::Error> {
+            to.collect_map(port.counters().map(|counter| (counter.name, counter.value)))
+        }
+
+        Json {
+            node_guid: self.node_guid,
+            description: Value::Text(self.description.as_bytes()),
+            port: self.port,
+            lid: self.lid.0,
+            peer: self.peer.as_ref(),
+            complete: self.is_complete(),
+            counters: self,
+            saturated: self.counters().filter(Counter::is_saturated).map(|c| c.name).collect(),
+        }
+        .serialize(serializer)
+    }
+}
