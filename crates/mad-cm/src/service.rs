@@ -58,6 +58,19 @@ impl Service {
     }
 }
 
+/// The address and port in rdma_cm's TCP port space.
+impl From<SocketAddr> for Service {
+    fn from(address: SocketAddr) -> Self {
+        Self::Ip(PortSpace::TCP, address)
+    }
+}
+
+impl From<ServiceId> for Service {
+    fn from(id: ServiceId) -> Self {
+        Self::Id(id)
+    }
+}
+
 impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

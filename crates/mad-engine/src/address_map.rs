@@ -1,0 +1,121 @@
+//! IP addresses on an InfiniBand fabric that has no IPoIB.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use mad_wire::{Gid, Guid};
+
+/// The GIDs of IP addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddressMap {
+    gids: BTreeMap<IpAddr, Gid>,
+}
+
+/// What is wrong with an address map, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{cause}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+pub struct BadAddressMap {
+    line: Option<usize>,
+    cause: String,
+}
+
+impl AddressMap {
+    /// The largest file, which holds 200,000 lines. Read no more than this and one byte.
+    pub const MAX_FILE_SIZE: usize = 16 << 20;
+
+    /// Reads lines of an IP address and a GID. A port GUID stands for its GID in the default
+    /// subnet, and `#` begins a comment.
+    ///
+    /// The file is UTF-8, or UTF-16 with a BOM. Spaces, tabs, commas, semicolons or `=` part the
+    /// two, and either may be in quotes. Line endings, blank lines and letter case do not matter.
+    pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, BadAddressMap> {
+        let of_file = |cause: String| BadAddressMap { line: None, cause };
+        if file.as_ref().len() > Self::MAX_FILE_SIZE {
+            return Err(of_file(format!("a map is at most {} MiB", Self::MAX_FILE_SIZE >> 20)));
+        }
+        let (text, ..) = encoding_rs::UTF_8.decode(file.as_ref());
+        if text.contains('\0') {
+            return Err(of_file("the file has NUL bytes; save it as UTF-8 text".into()));
+        }
+        let mut map = Self::default();
+        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+        for (number, line) in (1..).zip(lines) {
+            map.add_line(line).map_err(|cause| BadAddressMap { line: Some(number), cause })?;
+        }
+        Ok(map)
+    }
+
+    fn add_line(&mut self, line: &str) -> Result<(), String> {
+        let is_gap = |c: char| c.is_whitespace() || ",;=\"'\u{feff}".contains(c);
+        let content = line.split('#').next().unwrap_or_default();
+        let mut words = content.split(is_gap).filter(|word| !word.is_empty());
+        let (ip, gid) = match (words.next(), words.next(), words.next()) {
+            (None, ..) => return Ok(()),
+            (Some(ip), Some(gid), None) => (ip, gid),
+            _ => return Err("expected an IP address and a GID, as in `10.0.0.7 fe80::7`".into()),
+        };
+        let ip = ip.parse().map_err(|_| format!("{ip:.64?} is not an IP address"))?;
+        let by_guid = |_| gid.parse().map(|guid: Guid| Gid::new(Gid::DEFAULT_PREFIX, guid));
+        let gid = gid.parse().or_else(by_guid);
+        let gid = gid.map_err(|_| format!("what follows {ip} is neither a GID nor a port GUID"))?;
+        match self.insert(ip, gid) {
+            Some(earlier) if earlier != gid => {
+                Err(format!("an earlier line gives {ip} the GID {earlier}; keep one of the two"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives `ip` a GID, and returns the one that it had.
+    pub fn insert(&mut self, ip: IpAddr, gid: Gid) -> Option<Gid> {
+        self.gids.insert(ip.to_canonical(), gid)
+    }
+
+    /// The GID of `ip`.
+    pub fn gid(&self, ip: IpAddr) -> Option<Gid> {
+        self.gids.get(&ip.to_canonical()).copied()
+    }
+
+    /// An address of `gid` in the same family as `peer`.
+    pub(crate) fn address(&self, gid: Gid, peer: IpAddr) -> Option<IpAddr> {
+        let mut entries = self.gids.iter();
+        entries.find(|&(ip, of)| *of == gid && ip.is_ipv4() == peer.is_ipv4()).map(|(ip, _)| *ip)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "10.0.0.7 fe80::2:c903:0:ab\n2001:db8::a fe80::2:c903:0:1\n";
+
+    #[test]
+    fn a_map_reads_the_same_however_it_was_saved() {
+        let clean = AddressMap::parse(CLEAN).unwrap();
+        assert_eq!(clean.gid("::ffff:10.0.0.7".parse().unwrap()), "fe80::2:c903:0:ab".parse().ok());
+        let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [
+            utf16,
+            CLEAN.replace('\n', "\r\n\r\n").into_bytes(),
+            CLEAN.replace('\n', "\r").into_bytes(),
+            CLEAN.replace(' ', "\u{a0}").repeat(2).into_bytes(),
+            format!("\u{feff}# hosts\n{}", CLEAN.to_uppercase().trim_end()).into_bytes(),
+            b"\"10.0.0.7\",0x0002c903000000ab # caf\xe9\n2001:db8::a\t0002:c903:0000:0001".into(),
+        ] {
+            assert_eq!(AddressMap::parse(&saved).as_ref(), Ok(&clean), "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_named_with_its_cause() {
+        for (line, cause) in [
+            ("10.0.0.8", "line 3: expected an IP address and a GID"),
+            ("node\x1b[2J fe80::1", r#"line 3: "node\u{1b}[2J" is not an IP address"#),
+            ("10.0.0.8 10.0.0.9", "line 3: what follows 10.0.0.8 is neither"),
+            ("10.0.0.7 fe80::9", "line 3: an earlier line gives 10.0.0.7"),
+        ] {
+            let error = AddressMap::parse(format!("{CLEAN}{line}")).unwrap_err().to_string();
+            assert!(error.starts_with(cause), "{error}");
+        }
+    }
+}

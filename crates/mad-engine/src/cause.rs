@@ -1,0 +1,138 @@
+//! Why a piece of work failed, and what to do about it.
+
+use std::net::IpAddr;
+
+use mad_agent::{Failure, Port, Refused, Taken};
+use mad_cm::End;
+use mad_wire::cm::{MessageKind, RejReason, SidrStatus};
+use mad_wire::sa::SaStatus;
+use mad_wire::{Attribute, Class, Mad, Status};
+
+use crate::{Need, PortChoice};
+
+/// Why something failed. Each message has the cause and, where there is one, the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message describes its fields")]
+pub enum Cause {
+    /// A local port could not be opened, claimed or used.
+    #[error(transparent)]
+    Port(#[from] mad_port::Error),
+
+    /// The connection manager refused the call.
+    #[error(transparent)]
+    Cm(#[from] mad_cm::Error),
+
+    /// The peer rejected the request or stayed silent, or it ended in another way.
+    #[error("{}{}", .0, remedy(.0))]
+    Ended(End),
+
+    /// A message was not taken for sending.
+    #[error(transparent)]
+    Refused(#[from] Refused),
+
+    /// A request got no response.
+    #[error(transparent)]
+    Transaction(#[from] Failure),
+
+    /// Another server of this stack receives the same requests.
+    #[error(transparent)]
+    Taken(#[from] Taken),
+
+    /// The response's status was not success.
+    #[error("the peer answered: {0}")]
+    Status(Status),
+
+    /// The subnet administrator refused for a reason of its own.
+    #[error("the subnet administrator answered: {0}")]
+    SaStatus(SaStatus),
+
+    #[error("the peer's response is not one to this request: {0}")]
+    BadResponse(&'static str),
+
+    #[error(
+        "the subnet administrator knows no path there; check the address, \
+         that its port is active, and that both ports share a partition"
+    )]
+    NoPath,
+
+    #[error(
+        "the subnet administrator did not answer {tries} requests for a path; \
+         check that the subnet manager is running"
+    )]
+    SaSilent { tries: u8 },
+
+    #[error("no RDMA port has the address {0}; use one that `madstack ports` lists")]
+    NotLocal(IpAddr),
+
+    #[error("no path was found before the deadline; allow more time")]
+    NoPathInTime,
+
+    #[error("{port} has no subnet manager; start one, such as opensm, on the fabric")]
+    NoSubnetManager { port: String },
+
+    #[error("this host has no {wanted}; choose one of {present}")]
+    NoSuchPort { wanted: PortChoice, present: String },
+
+    #[error("{port} cannot do that: {reason}")]
+    Incapable { port: String, reason: &'static str },
+
+    #[error("its handle, or the whole stack, has been closed")]
+    Closed,
+}
+
+impl Cause {
+    /// What is wrong with a response that should carry an `A`, if anything is.
+    pub fn of_response<A: Attribute>(response: &Mad) -> Option<Self> {
+        let status = response.header.outcome();
+        match SaStatus::of(status).filter(|_| response.header.class() == Class::SUBNET_ADMIN) {
+            Some(refusal) => Some(Self::SaStatus(refusal)),
+            None if status != Status::SUCCESS => Some(Self::Status(status)),
+            None if response.carries::<A>() => None,
+            None => Some(Self::BadResponse("it carries another attribute")),
+        }
+    }
+
+    pub(crate) fn lacks(port: &Port, need: Need) -> Self {
+        let reason = match (need, port.is_roce()) {
+            (Need::Smi, true) => "RoCE has no SMI; subnet management needs an InfiniBand port",
+            (Need::Smi, false) => "it has no SMI, as on a virtual function; use the physical port",
+            (Need::Sa, true) => {
+                "RoCE has no subnet administrator and no LIDs; use an InfiniBand port"
+            }
+            (Need::Sa | Need::Gsi, _) => "it has no QP1; use another port",
+        };
+        Self::Incapable { port: port.to_string(), reason }
+    }
+}
+
+fn remedy(end: &End) -> &'static str {
+    const NO_LISTENER: &str = "; there is no listener for it: start one, or check the port";
+    match end {
+        End::Rejected(rejection) => match rejection.reason {
+            RejReason::INVALID_SERVICE_ID => NO_LISTENER,
+            RejReason::CONSUMER => {
+                "; its application refused, or listens on another address: see the peer's log"
+            }
+            RejReason::STALE_CONNECTION => {
+                "; it held a connection with the same queue pair number, and has closed it: try again"
+            }
+            RejReason::INVALID_GID => "; check that it has this GID, and the path's P_Key",
+            RejReason::TIMEOUT => "; it gave the request up: answer sooner",
+            _ => "",
+        },
+        End::LookupRefused(SidrStatus::UNSUPPORTED, _) => NO_LISTENER,
+        End::TimedOut(silence) if silence.acknowledged => "; its application is too slow to answer",
+        End::TimedOut(silence) => match silence.message {
+            MessageKind::Req | MessageKind::SidrReq => {
+                "; check that a CM runs on the peer, that its listener's backlog is not full, \
+                 and that both ends use --beside-kernel or neither does"
+            }
+            MessageKind::Lap => "; Linux does not answer a LAP",
+            _ => "; the peer has gone, or the way to it loses packets",
+        },
+        End::Undecided => "; accept or reject sooner",
+        End::PortGone => "; try again once it is back",
+        _ => "",
+    }
+}

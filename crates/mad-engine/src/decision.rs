@@ -1,0 +1,62 @@
+//! What a user says about a connection or a lookup that is under way.
+
+use std::time::Duration;
+
+use mad_agent::Path;
+use mad_cm::{Error, Offer};
+use mad_wire::cm::{Apr, AprStatus, Dreq, Lap, MessageKind, Rej, RejReason, Rep, Rtu, SidrRep};
+use mad_wire::{QKey, Qpn};
+
+/// A call of [`mad_cm::Cm`], as a value. Each `Vec<u8>` is private data.
+///
+/// One that comes too late does nothing: the notice that says why is on its way already.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Decision {
+    /// Accepts a request.
+    Accept(Offer),
+    /// Refuses a request or a reply.
+    Reject(RejReason, Vec<u8>),
+    /// Confirms a reply.
+    Establish(Vec<u8>),
+    /// Closes a connection, by a deadline if the peer is silent.
+    Disconnect(Vec<u8>, Option<Duration>),
+    /// The queue pair has received a packet, which stands in for a lost RTU.
+    NotifyEstablished,
+    /// The queue pair has failed over to its alternate path.
+    NotifyMigrated,
+    /// Proposes an alternate path.
+    LoadPath(Box<Path>, Vec<u8>),
+    /// Answers the peer's proposal.
+    AnswerPath(AprStatus, Vec<u8>),
+    /// Answers a lookup.
+    AnswerLookup(Qpn, QKey, Vec<u8>),
+    /// Refuses a lookup.
+    RefuseLookup(Vec<u8>),
+}
+
+impl Decision {
+    /// Checks that the private data fits its message.
+    pub fn check(&self) -> Result<(), Error> {
+        let (message, data, limit) = match self {
+            Self::Accept(offer) => {
+                (MessageKind::Rep, &offer.private_data, Rep::new().private_data().len())
+            }
+            Self::Reject(_, data) => (MessageKind::Rej, data, Rej::new().private_data().len()),
+            Self::Establish(data) => (MessageKind::Rtu, data, Rtu::new().private_data().len()),
+            Self::Disconnect(data, _) => {
+                (MessageKind::Dreq, data, Dreq::new().private_data().len())
+            }
+            Self::LoadPath(_, data) => (MessageKind::Lap, data, Lap::new().private_data().len()),
+            Self::AnswerPath(_, data) => (MessageKind::Apr, data, Apr::new().private_data().len()),
+            Self::AnswerLookup(_, _, data) | Self::RefuseLookup(data) => {
+                (MessageKind::SidrRep, data, SidrRep::new().private_data().len())
+            }
+            Self::NotifyEstablished | Self::NotifyMigrated => return Ok(()),
+        };
+        match data.len() {
+            given if given > limit => Err(Error::PrivateDataTooLong { message, given, limit }),
+            _ => Ok(()),
+        }
+    }
+}

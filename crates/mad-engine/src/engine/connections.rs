@@ -1,0 +1,217 @@
+//! The CM's calls and events, under keys.
+
+use mad_agent::{Port, Transmit};
+use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Serves, Service};
+use mad_wire::cm::{Message, RejReason};
+use mad_wire::{CommId, PortId, Qpn};
+
+use super::routing::Purpose;
+use super::{Engine, Job};
+use crate::path_cache::Question;
+use crate::target::for_datagrams;
+use crate::{Arrival, Cause, Decision, Key, Need, Notice, PortChoice, Target, Terms};
+
+/// What a requester asked for.
+#[derive(Debug)]
+pub(super) struct Asked {
+    service: Service,
+    question: Option<Question>,
+}
+
+impl Engine {
+    /// Listens on every port, also on those that appear later. Returns the service with an
+    /// ephemeral port in place of port 0.
+    pub fn listen(
+        &mut self,
+        service: Service,
+        serves: Serves,
+        backlog: usize,
+    ) -> Result<(Key, Service), Cause> {
+        let service = if serves == Serves::Lookups { for_datagrams(service) } else { service };
+        self.claim_ports_for(service)?;
+        let (id, service) = self.cm.listen(service, serves, backlog)?;
+        let key = self.begin(Job::Listener(id));
+        self.by_listener.insert(id, key);
+        Ok((key, service))
+    }
+
+    /// Claims each port that can be claimed. Fails if none that could get the requests can.
+    fn claim_ports_for(&mut self, service: Service) -> Result<(), Cause> {
+        PortChoice::ANY.pick(&self.ports, Need::Gsi)?;
+        let ip = service.socket_addr().map(|address| address.ip().to_canonical());
+        let ip = ip.filter(|ip| !ip.is_unspecified());
+        // An InfiniBand port's GIDs say nothing of its IP addresses.
+        let has_ip = |port: &Port| ip.is_none_or(|ip| port.find_gid(ip.into()).is_some());
+        let wanted =
+            self.ports.iter().filter(|port| port.has_cm() && (!port.is_roce() || has_ip(port)));
+        let wanted: Vec<PortId> = wanted.map(|port| port.id).collect();
+        if let (Some(ip), true) = (ip, wanted.is_empty()) {
+            return Err(Cause::NotLocal(ip));
+        }
+        let refusals: Vec<Cause> =
+            wanted.iter().filter_map(|&id| self.claim_cm(id).err()).collect();
+        match refusals.first() {
+            Some(cause) if refusals.len() == wanted.len() => Err(cause.clone()),
+            _ => {
+                refusals
+                    .iter()
+                    .for_each(|cause| tracing::warn!("{service} misses a port: {cause}"));
+                Ok(())
+            }
+        }
+    }
+
+    /// Asks for a connection. [`Notice::Replied`], [`Notice::Closed`] or [`Notice::Failed`] follows.
+    pub fn connect(&mut self, target: Target, connect: Connect) -> Key {
+        let checked = connect.check(target.service);
+        self.begin_routing(target, Purpose::Connect(connect), checked)
+    }
+
+    /// Asks for a service's datagram queue pair. [`Notice::Found`], [`Notice::Closed`] or
+    /// [`Notice::Failed`] follows.
+    pub fn lookup(&mut self, target: Target, lookup: Lookup) -> Key {
+        let checked = lookup.check(target.service);
+        self.begin_routing(target.for_datagrams(), Purpose::Lookup(lookup), checked)
+    }
+
+    /// Hands work that has found its route to the CM.
+    pub(super) fn send_request(&mut self, key: Key, route: &Route) -> Result<(), Cause> {
+        self.active_port(route.path.port)?;
+        self.claim_cm(route.path.port)?;
+        let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
+        let asked = Asked { service: routing.target.service, question: routing.question };
+        let id = match &routing.purpose {
+            Purpose::Connect(connect) => {
+                self.cm.connect(self.now, asked.service, route, connect)?
+            }
+            Purpose::Lookup(lookup) => self.cm.lookup(self.now, asked.service, route, lookup)?,
+            Purpose::Path => return Ok(()),
+        };
+        self.timers.cancel(key);
+        self.jobs.insert(key, Job::Exchange(id, Some(Box::new(asked))));
+        self.by_comm_id.insert(id, key);
+        Ok(())
+    }
+
+    /// Passes on what the user has decided. [`Decision::check`] it first.
+    pub fn decide(&mut self, key: Key, decision: &Decision) {
+        let Some(&Job::Exchange(id, _)) = self.jobs.get(&key) else { return };
+        self.call(|engine| match (engine.apply(id, decision), decision) {
+            (Ok(()), _) => {}
+            (Err(error), Decision::LoadPath(..)) => {
+                engine.notices.push_back((key, Notice::PathLoaded(Err(error.into()))));
+            }
+            (Err(error), _) => tracing::debug!(%id, "a decision had no effect: {error}"),
+        });
+    }
+
+    fn apply(&mut self, id: CommId, decision: &Decision) -> Result<(), mad_cm::Error> {
+        let (cm, now) = (&mut self.cm, self.now);
+        match decision {
+            Decision::Accept(offer) => cm.accept(now, id, offer)?,
+            Decision::Reject(reason, data) => cm.reject(now, id, *reason, data)?,
+            Decision::Establish(data) => cm.establish(now, id, data)?,
+            Decision::Disconnect(data, deadline) => cm.disconnect(now, id, data, *deadline)?,
+            Decision::NotifyEstablished => cm.notify_established(now, id),
+            Decision::NotifyMigrated => cm.notify_migrated(id),
+            Decision::LoadPath(path, data) => cm.load_path(now, id, path, data)?,
+            Decision::AnswerPath(status, data) => cm.answer_path(id, *status, data)?,
+            Decision::AnswerLookup(qpn, qkey, data) => {
+                cm.answer_lookup(now, id, (*qpn, *qkey), data)?;
+            }
+            Decision::RefuseLookup(data) => cm.refuse_lookup(now, id, data)?,
+        }
+        // After a failover, the connection's messages come to the alternate path's port.
+        if let Decision::Accept(_) | Decision::Establish(_) | Decision::NotifyMigrated = decision
+            && let Ok(attributes) = self.cm.qp_attributes(id)
+        {
+            let alternate = attributes.alternate.map(|path| path.address.port);
+            if let Err(cause) = self.claim_cm(alternate.unwrap_or(attributes.init.port)) {
+                tracing::debug!(%id, "the alternate path's port is not ours: {cause}");
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_cm_event(&mut self, Event { id, kind, .. }: Event) {
+        let notice = match kind {
+            EventKind::Requested(request) => {
+                let mut generous = Offer::new(Qpn::GSI);
+                (generous.responder_resources, generous.initiator_depth) = (u8::MAX, u8::MAX);
+                let Ok(most) = self.cm.qp_attributes_if_accepted(id, &generous) else { return };
+                let (listener, arrival) = (request.listener, Arrival { request: *request, most });
+                return self.offer(id, listener, |key| Notice::Requested(key, Box::new(arrival)));
+            }
+            EventKind::LookupRequested(request) => {
+                return self
+                    .offer(id, request.listener, |key| Notice::LookupRequested(key, request));
+            }
+            EventKind::Replied(remote) => {
+                let peer = self.take_asked(id).and_then(|asked| asked.service.socket_addr());
+                let Ok(attributes) = self.cm.qp_attributes(id) else { return };
+                let addresses = self.cm.source(id).zip(peer);
+                Notice::Replied(Box::new(Terms { remote, attributes, addresses }))
+            }
+            EventKind::Closed(end) => {
+                if let Some(question) = self.take_asked(id).and_then(|asked| asked.question)
+                    && casts_doubt_on_path(&end)
+                {
+                    self.paths.distrust(&question);
+                }
+                Notice::Closed(end)
+            }
+            EventKind::Established(by) => Notice::Established(by),
+            EventKind::PathProposed(proposal) => Notice::PathProposed(proposal),
+            EventKind::PathLoaded(outcome) => Notice::PathLoaded(outcome.map_err(Cause::Ended)),
+            EventKind::Found(found) => Notice::Found(found),
+            EventKind::Released => Notice::Done,
+            other => return tracing::debug!(?other, "ignored an event of the CM"),
+        };
+        match self.by_comm_id.get(&id) {
+            Some(&key) if notice.is_last() => self.end(key, notice),
+            Some(&key) => self.notices.push_back((key, notice)),
+            None => {}
+        }
+    }
+
+    /// Gives a new request a key, and tells its listener.
+    fn offer(&mut self, id: CommId, to: mad_cm::ListenerId, notice: impl FnOnce(Key) -> Notice) {
+        let Some(&listener) = self.by_listener.get(&to) else {
+            return self.cm.abandon(self.now, id);
+        };
+        let key = self.begin(Job::Exchange(id, None));
+        self.by_comm_id.insert(id, key);
+        self.notices.push_back((listener, notice(key)));
+    }
+
+    fn take_asked(&mut self, id: CommId) -> Option<Box<Asked>> {
+        match self.jobs.get_mut(self.by_comm_id.get(&id)?)? {
+            Job::Exchange(_, asked) => asked.take(),
+            _ => None,
+        }
+    }
+
+    /// A request that the device will not send fails now, with the real cause. Any other message
+    /// counts as lost, and its timer repeats it.
+    pub(super) fn on_cm_send_failure(&mut self, transmit: &Transmit, error: mad_port::Error) {
+        let id = match Message::view(&transmit.mad) {
+            Some(Message::Req(req)) => req.local_comm_id(),
+            Some(Message::SidrReq(request)) => request.request_id(),
+            _ => return,
+        };
+        let may_pass = transmit.is_repeat || matches!(error, mad_port::Error::Unreachable(_));
+        if let (Some(&key), false) = (self.by_comm_id.get(&id), may_pass) {
+            self.end(key, Notice::Failed(error.into()));
+            self.cm.abandon(self.now, id);
+        }
+    }
+}
+
+fn casts_doubt_on_path(end: &End) -> bool {
+    match end {
+        End::Rejected(rejection) => {
+            matches!(rejection.reason, RejReason::INVALID_GID | RejReason::INVALID_LID)
+        }
+        other => matches!(other, End::TimedOut(_)),
+    }
+}

@@ -1,0 +1,331 @@
+//! The engine's tables, and the loop that joins its parts.
+
+mod connections;
+mod ports;
+mod routing;
+mod transactions;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_agent::{
+    AgentId, Dispatcher, Instant, Port, Registration, Timers, TransactionId, Transmit,
+};
+use mad_cm::{Cm, ListenerId, Mode, Tables};
+use mad_port::{Destination, Input, Scheduler, Sent, Transport};
+use mad_stats::{DropReason, Stats};
+use mad_wire::{CommId, PortId};
+
+use self::routing::Routing;
+use crate::path_cache::{PathCache, Question};
+use crate::{AddressMap, Cause, Config, Key, Notice};
+
+/// The most inputs that one turn takes, so that timers and callers get theirs in a flood.
+const INPUT_SLICE: usize = 256;
+
+/// The dispatcher, the CM and the path cache of one host, on one transport.
+///
+/// Give [`Self::turn`] to the transport's scheduler, and drain [`Self::poll_notice`] after it and
+/// after every other call. A port's CM class is claimed when the port is first needed for it.
+#[derive(Debug)]
+pub struct Engine {
+    transport: Box<dyn Transport>,
+    scheduler: Arc<dyn Scheduler>,
+    dispatcher: Dispatcher,
+    cm: Cm,
+    mode: Mode,
+    address_map: AddressMap,
+    paths: PathCache,
+    ports: Vec<Port>,
+    /// The ports whose CM class is ours.
+    cm_agents: BTreeMap<PortId, AgentId>,
+    /// The classes in which the transport is ready to send.
+    clients: HashSet<(PortId, Registration)>,
+
+    jobs: HashMap<Key, Job>,
+    by_comm_id: HashMap<CommId, Key>,
+    by_listener: HashMap<ListenerId, Key>,
+    by_transaction: HashMap<TransactionId, Key>,
+    by_agent: HashMap<AgentId, Key>,
+    by_destination: HashMap<Destination, Vec<Key>>,
+    path_queries: BTreeMap<TransactionId, Question>,
+    /// The jobs that last until they are closed, and follow their port when it changes.
+    standing: BTreeSet<Key>,
+    flushes: Vec<Key>,
+    timers: Timers<Key>,
+
+    notices: VecDeque<(Key, Notice)>,
+    stats: Stats,
+    parked: usize,
+    issued: u64,
+    now: Instant,
+    /// The latest time at which the scheduler will give us a turn.
+    next_turn: Option<Instant>,
+}
+
+/// What a key stands for.
+#[derive(Debug)]
+enum Job {
+    Listener(ListenerId),
+    Routing(Box<Routing>),
+    /// A connection or a lookup, with what a requester needs until it is answered.
+    Exchange(CommId, Option<Box<connections::Asked>>),
+    Transaction(TransactionId),
+    Server(PortId, Registration, AgentId),
+    SmMark(PortId),
+    Watch(PortId),
+    Wait,
+}
+
+impl Engine {
+    /// An engine on all the ports of `transport`. It claims nothing yet.
+    pub fn new(mut transport: Box<dyn Transport>, config: Config) -> Self {
+        let scheduler = transport.scheduler();
+        let (now, seed, ports) = (scheduler.now(), transport.seed(), transport.ports());
+        let mut engine = Self {
+            dispatcher: Dispatcher::new(seed.rotate_left(32)),
+            mode: config.cm.mode,
+            cm: Cm::new(config.cm, seed),
+            address_map: config.address_map,
+            transport,
+            scheduler,
+            paths: PathCache::default(),
+            ports: Vec::new(),
+            cm_agents: BTreeMap::new(),
+            clients: HashSet::new(),
+            jobs: HashMap::new(),
+            by_comm_id: HashMap::new(),
+            by_listener: HashMap::new(),
+            by_transaction: HashMap::new(),
+            by_agent: HashMap::new(),
+            by_destination: HashMap::new(),
+            path_queries: BTreeMap::new(),
+            standing: BTreeSet::new(),
+            flushes: Vec::new(),
+            timers: Timers::default(),
+            notices: VecDeque::new(),
+            stats: Stats::default(),
+            parked: 0,
+            issued: 0,
+            now,
+            next_turn: Some(now),
+        };
+        engine.dispatcher.set_limits(now, config.limits);
+        ports.into_iter().for_each(|port| engine.on_port_added(port));
+        engine
+    }
+
+    /// Takes what has arrived and what is due, and returns when it must be called again.
+    pub fn turn(&mut self) -> Option<Instant> {
+        let mut taken = 0;
+        self.now = self.scheduler.now();
+        while taken < INPUT_SLICE
+            && let Some(input) = self.transport.poll(self.now)
+        {
+            self.on_input(input);
+            self.pump();
+            self.now = self.scheduler.now();
+            taken += 1;
+        }
+        self.dispatcher.handle_timeout(self.now);
+        self.cm.handle_timeout(self.now);
+        for _ in 0..INPUT_SLICE {
+            let Some(key) = self.timers.pop_due(self.now) else { break };
+            let is_late = matches!(self.jobs.get(&key), Some(Job::Routing(_)));
+            self.end(key, if is_late { Notice::Failed(Cause::NoPathInTime) } else { Notice::Done });
+        }
+        self.pump();
+        self.next_turn = if taken == INPUT_SLICE { Some(self.now) } else { self.deadline() };
+        self.next_turn
+    }
+
+    /// The next notice.
+    pub fn poll_notice(&mut self) -> Option<(Key, Notice)> {
+        self.notices.pop_front()
+    }
+
+    /// Does what the protocol expects when the user loses interest. The last notice still follows.
+    pub fn close(&mut self, key: Key) {
+        self.call(|engine| engine.abandon(key));
+    }
+
+    /// Closes everything but transactions, which end by themselves, and timers.
+    pub fn close_all(&mut self) {
+        let ends_by_itself = |job: &Job| matches!(job, Job::Transaction(_) | Job::Wait);
+        let open = self.jobs.iter().filter(|(_, job)| !ends_by_itself(job));
+        let keys: BTreeSet<Key> = open.map(|(&key, _)| key).collect();
+        self.call(|engine| keys.into_iter().for_each(|key| engine.abandon(key)));
+    }
+
+    /// Ends with [`Notice::Done`] after `duration`.
+    pub fn sleep(&mut self, duration: Duration) -> Key {
+        self.call(|engine| {
+            let key = engine.begin(Job::Wait);
+            engine.timers.set(key, engine.now + duration);
+            key
+        })
+    }
+
+    /// Ends with [`Notice::Done`] once the engine is not [busy](Self::is_busy).
+    pub fn flush(&mut self) -> Key {
+        self.call(|engine| {
+            let key = engine.begin(Job::Wait);
+            engine.flushes.push(key);
+            key
+        })
+    }
+
+    /// Whether any message is still to be sent, answered or confirmed.
+    pub fn is_busy(&self) -> bool {
+        let is_asking = !self.by_transaction.is_empty() || !self.path_queries.is_empty();
+        self.cm.is_busy() || is_asking || self.parked > 0 || !self.by_destination.is_empty()
+    }
+
+    /// The counters of every port.
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.stats.clone();
+        stats += self.dispatcher.stats();
+        stats += self.cm.stats();
+        stats
+    }
+
+    /// Counts a MAD that the engine's user had no room for.
+    pub fn count_overload(&mut self, port: PortId) {
+        self.stats.count_drop(port, DropReason::Overload);
+    }
+
+    /// The size of each of the CM's tables.
+    pub fn tables(&self) -> Tables {
+        self.cm.tables()
+    }
+
+    /// Runs a user's call, sends what comes of it, and sees to it that its timers will fire.
+    fn call<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
+        self.now = self.scheduler.now();
+        let result = call(self);
+        self.pump();
+        if let Some(deadline) = self.deadline()
+            && self.next_turn.is_none_or(|turn| deadline < turn)
+        {
+            self.next_turn = Some(self.now);
+            self.scheduler.wake();
+        }
+        result
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let parts = [self.dispatcher.poll_timeout(), self.cm.poll_timeout()];
+        parts.into_iter().chain([self.transport.poll_timeout(), self.timers.next()]).flatten().min()
+    }
+
+    fn on_input(&mut self, input: Input) {
+        match input {
+            Input::Received(from, mad) => self.dispatcher.handle_mad(self.now, &from, &mad),
+            Input::Undelivered(port, header) => {
+                self.dispatcher.handle_undelivered(self.now, port, &header);
+            }
+            Input::Dropped(port, reason) => self.stats.count_drop(port, reason),
+            Input::Unparked(transmit, outcome) => {
+                self.parked = self.parked.saturating_sub(1);
+                self.on_sent(&transmit, outcome);
+            }
+            Input::Resolved(destination, route) => self.on_resolved(destination, &route),
+            Input::PortAdded(port) => self.on_port_added(port),
+            Input::PortChanged(port) => self.on_port_changed(port),
+            Input::PortRemoved(port) => self.on_port_removed(port),
+            other => tracing::debug!(?other, "ignored an input of the transport"),
+        }
+    }
+
+    /// Passes events up and MADs down until neither part has any left.
+    fn pump(&mut self) {
+        loop {
+            if let Some(event) = self.cm.poll_event() {
+                self.on_cm_event(event);
+            } else if let Some(event) = self.dispatcher.poll_event() {
+                self.on_dispatcher_event(event);
+            } else if let Some(next) =
+                self.cm.poll_transmit().or_else(|| self.dispatcher.poll_transmit())
+            {
+                match self.transport.send(self.now, &next) {
+                    Ok(Sent::Parked) => self.parked += 1,
+                    outcome => self.on_sent(&next, outcome.map(drop)),
+                }
+            } else {
+                break;
+            }
+        }
+        if !self.flushes.is_empty() && !self.is_busy() {
+            std::mem::take(&mut self.flushes)
+                .into_iter()
+                .for_each(|key| self.end(key, Notice::Done));
+        }
+    }
+
+    fn on_sent(&mut self, transmit: &Transmit, outcome: Result<(), mad_port::Error>) {
+        let is_cm = self.mode.registration().overlaps(&Registration::of(&transmit.mad))
+            && self.cm_agents.contains_key(&transmit.to.port);
+        let error = match outcome {
+            Ok(()) if is_cm => return self.cm.count_sent(transmit),
+            Ok(()) => return,
+            Err(error) => error,
+        };
+        tracing::debug!(to = %transmit.to, "a MAD was not sent: {error}");
+        self.stats.count_drop(transmit.to.port, error.drop_reason());
+        if is_cm {
+            self.on_cm_send_failure(transmit, error);
+        } else {
+            self.dispatcher.handle_send_failure(self.now, transmit, &error);
+        }
+    }
+
+    fn begin(&mut self, job: Job) -> Key {
+        self.issued += 1;
+        let key = Key(self.issued);
+        if let Job::Listener(_) | Job::Server(..) | Job::SmMark(_) | Job::Watch(_) = job {
+            self.standing.insert(key);
+        }
+        self.jobs.insert(key, job);
+        key
+    }
+
+    fn abandon(&mut self, key: Key) {
+        match self.jobs.get(&key) {
+            Some(&Job::Exchange(id, _)) => self.cm.abandon(self.now, id),
+            _ => self.end(key, Notice::Failed(Cause::Closed)),
+        }
+    }
+
+    /// The one place where a job ends: it gives back all that it held, and gets its last notice.
+    fn end(&mut self, key: Key, last: Notice) {
+        let Some(job) = self.jobs.remove(&key) else { return };
+        self.standing.remove(&key);
+        match job {
+            Job::Listener(id) => {
+                self.by_listener.remove(&id);
+                self.cm.unlisten(id);
+            }
+            Job::Exchange(id, _) => {
+                self.by_comm_id.remove(&id);
+            }
+            Job::Transaction(id) => {
+                if self.by_transaction.remove(&id).is_some() {
+                    self.dispatcher.cancel(self.now, id);
+                }
+            }
+            Job::Server(port, registration, agent) => {
+                self.by_agent.remove(&agent);
+                self.dispatcher.unregister(agent);
+                self.transport.release(port, registration.with_acks());
+            }
+            Job::SmMark(port) => self.unmark_sm(port),
+            Job::Routing(_) | Job::Wait => {
+                self.timers.cancel(key);
+                self.flushes.retain(|&flush| flush != key);
+            }
+            Job::Watch(_) => {}
+        }
+        self.notices.push_back((key, last));
+    }
+}

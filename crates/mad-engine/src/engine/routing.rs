@@ -1,0 +1,258 @@
+//! From a target to a path: by the host's IP routes, an address map, or the subnet administrator.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::task::Poll;
+use std::time::Duration;
+
+use mad_agent::{Address, Failure, Instant, Path, Patience, TransactionId};
+use mad_cm::{Connect, Lookup, Route};
+use mad_port::{Destination, IpRoute};
+use mad_wire::sa::{PathRecord, SaStatus};
+use mad_wire::{Mad, Method, PKey, PortId, Status};
+
+use super::{Engine, Job};
+use crate::path_cache::{FarEnd, Question};
+use crate::target::Via;
+use crate::{Cause, Key, Need, Notice, PortChoice, Target};
+
+/// Work that waits for its path.
+#[derive(Debug)]
+pub(super) struct Routing {
+    pub(super) target: Target,
+    pub(super) purpose: Purpose,
+    /// The question that the path answers, if it comes from the SA.
+    pub(super) question: Option<Question>,
+    source: Option<IpAddr>,
+    began: Instant,
+}
+
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Connect(Connect),
+    Lookup(Lookup),
+    Path,
+}
+
+impl Purpose {
+    fn deadline(&mut self) -> Option<&mut Duration> {
+        match self {
+            Self::Connect(connect) => connect.timing.deadline.as_mut(),
+            Self::Lookup(lookup) => lookup.timing.deadline.as_mut(),
+            Self::Path => None,
+        }
+    }
+}
+
+impl Engine {
+    /// Finds the path that a connection to `target` would take. [`Notice::Path`] or
+    /// [`Notice::Failed`] follows.
+    pub fn find_path(&mut self, target: Target) -> Key {
+        self.begin_routing(target, Purpose::Path, Ok(()))
+    }
+
+    /// The address of the subnet administrator of a port.
+    pub fn sa_address(&self, id: PortId) -> Result<Address, Cause> {
+        let port = self.port(id)?;
+        if !port.has_sa() {
+            return Err(Cause::lacks(port, Need::Sa));
+        } else if !port.sm_lid.is_unicast() && port.state != mad_agent::PortState::Down {
+            return Err(Cause::NoSubnetManager { port: port.to_string() });
+        }
+        self.active_port(id)?;
+        let mut address = Address::new(id, port.sm_lid);
+        (address.sl, address.pkey_index) =
+            (port.sm_sl, port.pkey_index(PKey::DEFAULT).unwrap_or(0));
+        Ok(address)
+    }
+
+    pub(super) fn begin_routing(
+        &mut self,
+        target: Target,
+        mut purpose: Purpose,
+        checked: Result<(), mad_cm::Error>,
+    ) -> Key {
+        self.call(|engine| {
+            let (began, deadline) = (engine.now, purpose.deadline().copied());
+            let routing = Routing { target, purpose, question: None, source: None, began };
+            let key = engine.begin(Job::Routing(Box::new(routing)));
+            if let Some(deadline) = deadline {
+                engine.timers.set(key, began + deadline);
+            }
+            if let Err(cause) =
+                checked.map_err(Cause::from).and_then(|()| engine.route(key, target))
+            {
+                engine.end(key, Notice::Failed(cause));
+            }
+            key
+        })
+    }
+
+    fn route(&mut self, key: Key, target: Target) -> Result<(), Cause> {
+        let to = match target.via {
+            Via::Path(path) => return self.on_path(key, path),
+            Via::Ip(destination) => match self.address_map.gid(destination.ip) {
+                Some(gid) => FarEnd::Gid(gid),
+                None => return self.resolve(key, destination),
+            },
+            Via::Gid(gid) => FarEnd::Gid(gid),
+            Via::Lid(lid) => FarEnd::Lid(lid),
+        };
+        let port = match target.port {
+            Some(id) => self.port(id)?,
+            None => match PortChoice::ANY.pick(&self.ports, Need::Sa) {
+                Ok(port) => port,
+                Err(_) => PortChoice::ANY.pick(&self.ports, Need::Gsi)?,
+            },
+        };
+        if let Via::Gid(gid) = target.via
+            && (port.is_roce() || gid.to_ip().is_ipv4())
+        {
+            let mut destination = Destination::from(SocketAddr::new(gid.to_ip(), 0));
+            if matches!(destination.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) {
+                destination.scope = port.gids.first().map_or(0, |entry| entry.interface);
+            }
+            return self.resolve(key, destination);
+        }
+        let from = port.gids.first().map(|entry| entry.gid).unwrap_or_default();
+        let service = target.service.id();
+        self.ask_sa(key, Question { port: port.id, from, to, pkey: target.pkey, service })
+    }
+
+    fn resolve(&mut self, key: Key, destination: Destination) -> Result<(), Cause> {
+        match self.transport.resolve(self.now, destination) {
+            Poll::Ready(route) => self.on_route(key, route?),
+            Poll::Pending => {
+                self.by_destination.entry(destination).or_default().push(key);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn on_resolved(
+        &mut self,
+        destination: Destination,
+        route: &Result<IpRoute, mad_port::Error>,
+    ) {
+        for key in self.by_destination.remove(&destination).unwrap_or_default() {
+            let route = route.clone().map_err(Cause::from);
+            if let Err(cause) = route.and_then(|route| self.on_route(key, route)) {
+                self.end(key, Notice::Failed(cause));
+            }
+        }
+    }
+
+    fn on_route(&mut self, key: Key, IpRoute { path, source, .. }: IpRoute) -> Result<(), Cause> {
+        let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
+        routing.source = Some(source);
+        let service = routing.target.service.id();
+        if !self.port(path.port)?.has_sa() {
+            return self.on_path(key, path);
+        }
+        let (from, to) = (path.local_gid.gid, FarEnd::Gid(path.remote_gid));
+        self.ask_sa(key, Question { port: path.port, from, to, pkey: Some(path.pkey), service })
+    }
+
+    fn ask_sa(&mut self, key: Key, question: Question) -> Result<(), Cause> {
+        if let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) {
+            routing.question = Some(question);
+        }
+        if let Some(path) = self.paths.get(self.now, &question) {
+            return self.on_path(key, path);
+        }
+        if self.paths.join(question, key) {
+            self.send_path_query(question);
+        }
+        Ok(())
+    }
+
+    fn send_path_query(&mut self, question: Question) {
+        let mut patience = Patience::default();
+        (patience.timeout, patience.retries) = (self.paths.begin_try(&question), 0);
+        let mad = question.to_query().to_mad(Method::GET);
+        let sent = self.sa_address(question.port).and_then(|sa| {
+            self.ready_to_send(&sa, &mad)?;
+            Ok(self.dispatcher.request(self.now, sa, mad, patience)?)
+        });
+        match sent {
+            Ok(transaction) => drop(self.path_queries.insert(transaction, question)),
+            Err(cause) => self.settle_question(question, &Err(cause)),
+        }
+    }
+
+    /// A change of the port or its subnet manager may have changed every path.
+    pub(super) fn ask_paths_again(&mut self, port: PortId) {
+        self.paths.flush(port);
+        let open = self.path_queries.extract_if(.., |_, question| question.port == port);
+        for (transaction, question) in open.collect::<Vec<(TransactionId, Question)>>() {
+            self.dispatcher.cancel(self.now, transaction);
+            self.paths.restart(&question);
+            self.send_path_query(question);
+        }
+    }
+
+    pub(super) fn on_path_answer(&mut self, question: Question, answer: Result<&Mad, Failure>) {
+        let is_overloaded = match answer {
+            Ok(mad) => {
+                let status = mad.header.outcome();
+                status == Status::BUSY || SaStatus::of(status) == Some(SaStatus::NO_RESOURCES)
+            }
+            Err(ref failure) => matches!(failure, Failure::TimedOut { .. }),
+        };
+        // After Busy the dispatcher has backed off already. Later questions gain from knowing it.
+        if is_overloaded && self.paths.back_off(&question) && answer.is_err() {
+            return self.send_path_query(question);
+        }
+        let path = match answer {
+            Ok(mad) => self.path_in(question, mad),
+            Err(Failure::TimedOut { .. }) => {
+                Err(Cause::SaSilent { tries: self.paths.tries(&question) })
+            }
+            Err(failure) => Err(failure.into()),
+        };
+        self.settle_question(question, &path);
+    }
+
+    fn path_in(&self, question: Question, answer: &Mad) -> Result<Path, Cause> {
+        match Cause::of_response::<PathRecord>(answer) {
+            Some(Cause::SaStatus(SaStatus::NO_RECORDS | SaStatus::INVALID_GID)) => {
+                return Err(Cause::NoPath);
+            }
+            Some(cause) => return Err(cause),
+            None => {}
+        }
+        let local_gid = self.port(question.port)?.find_gid(question.from).unwrap_or_default();
+        let path = question.path(local_gid, answer.attribute());
+        path.ok_or(Cause::BadResponse("its path leads elsewhere"))
+    }
+
+    fn settle_question(&mut self, question: Question, path: &Result<Path, Cause>) {
+        for key in self.paths.settle(self.now, question, path.as_ref().ok().copied()) {
+            if let Err(cause) = path.clone().and_then(|path| self.on_path(key, path)) {
+                self.end(key, Notice::Failed(cause));
+            }
+        }
+    }
+
+    fn on_path(&mut self, key: Key, path: Path) -> Result<(), Cause> {
+        let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
+        if let Purpose::Path = routing.purpose {
+            self.end(key, Notice::Path(Box::new(path)));
+            return Ok(());
+        }
+        if let Some(deadline) = routing.purpose.deadline() {
+            *deadline = deadline.saturating_sub(self.now - routing.began);
+        }
+        let own_gid = path.local_gid.gid;
+        let source = routing.source.unwrap_or_else(|| match routing.target.service.socket_addr() {
+            Some(peer) => match self.address_map.address(own_gid, peer.ip().to_canonical()) {
+                Some(mapped) => mapped,
+                None if peer.ip().to_canonical().is_ipv4() == own_gid.to_ip().is_ipv4() => {
+                    own_gid.to_ip()
+                }
+                None => Ipv4Addr::UNSPECIFIED.into(),
+            },
+            None => own_gid.to_ip(),
+        });
+        self.send_request(key, &Route::from_address(path, source))
+    }
+}

@@ -1,0 +1,140 @@
+//! Clients and servers of every class but the CM's, under keys.
+
+use mad_agent::{Address, Event, Limits, Patience, Registration, TransactionId};
+use mad_wire::{Class, Mad, PortId, Qpn};
+
+use super::{Engine, Job};
+use crate::{Cause, Key, Message, Need, Notice};
+
+impl Engine {
+    /// Sends a request, with `body` by RMPP. [`Notice::Response`] or [`Notice::Failed`] follows,
+    /// or for a Send with a body, [`Notice::Done`].
+    pub fn request(
+        &mut self,
+        to: Address,
+        mad: Mad,
+        body: Option<Vec<u8>>,
+        patience: Patience,
+    ) -> Result<Key, Cause> {
+        self.call(|engine| {
+            engine.ready_to_send(&to, &mad)?;
+            let (dispatcher, now) = (&mut engine.dispatcher, engine.now);
+            let transaction = match body {
+                Some(body) => dispatcher.request_with_body(now, to, mad, body, patience)?,
+                None => dispatcher.request(now, to, mad, patience)?,
+            };
+            Ok(engine.track(transaction))
+        })
+    }
+
+    /// Sends a request once, and expects nothing back.
+    pub fn send(&mut self, to: Address, mad: Mad) -> Result<(), Cause> {
+        self.call(|engine| {
+            engine.ready_to_send(&to, &mad)?;
+            Ok(engine.dispatcher.send(to, mad)?)
+        })
+    }
+
+    /// Receives requests on a port, as [`Notice::Inbound`], until the key is closed.
+    pub fn serve(&mut self, id: PortId, registration: Registration) -> Result<Key, Cause> {
+        self.check_queue_pair(id, registration.class)?;
+        let agent = self.dispatcher.register(id, registration)?;
+        if let Err(error) = self.transport.claim(id, registration.with_acks()) {
+            self.dispatcher.unregister(agent);
+            return Err(error.into());
+        }
+        let key = self.begin(Job::Server(id, registration, agent));
+        self.by_agent.insert(agent, key);
+        Ok(key)
+    }
+
+    /// Answers a request with one MAD.
+    pub fn respond(&mut self, request: &Message, response: Mad) -> Result<(), Cause> {
+        let Message { from, mad, .. } = request;
+        self.call(|engine| Ok(engine.dispatcher.respond(engine.now, *from, mad, response)?))
+    }
+
+    /// Answers a request by RMPP. [`Notice::Done`] or [`Notice::Failed`] follows.
+    pub fn respond_with_body(
+        &mut self,
+        request: &Message,
+        head: Mad,
+        body: Vec<u8>,
+    ) -> Result<Key, Cause> {
+        let Message { from, mad, .. } = request;
+        self.call(|engine| {
+            let sent = engine.dispatcher.respond_with_body(engine.now, *from, mad, head, body)?;
+            Ok(engine.track(sent))
+        })
+    }
+
+    /// The limits of transactions and transfers.
+    pub fn limits(&self) -> Limits {
+        self.dispatcher.limits()
+    }
+
+    /// Changes them.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.call(|engine| engine.dispatcher.set_limits(engine.now, limits));
+    }
+
+    fn track(&mut self, transaction: TransactionId) -> Key {
+        let key = self.begin(Job::Transaction(transaction));
+        self.by_transaction.insert(transaction, key);
+        key
+    }
+
+    fn check_queue_pair(&self, id: PortId, class: Class) -> Result<(), Cause> {
+        match (self.port(id)?, class.qpn()) {
+            (port, Qpn::SMI) if !port.has_smi() => Err(Cause::lacks(port, Need::Smi)),
+            (port, Qpn::GSI) if !port.has_cm() => Err(Cause::lacks(port, Need::Gsi)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn ready_to_send(&mut self, to: &Address, mad: &Mad) -> Result<(), Cause> {
+        let mut client = Registration::of(mad);
+        client.methods = 0;
+        if !self.clients.contains(&(to.port, client)) {
+            self.check_queue_pair(to.port, client.class)?;
+            self.transport.claim(to.port, client)?;
+            self.clients.insert((to.port, client));
+        }
+        // SMPs pass a link that is not active yet: they are what makes it so.
+        if client.class.qpn() == Qpn::GSI {
+            self.active_port(to.port)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_dispatcher_event(&mut self, event: Event) {
+        let (transaction, last) = match event {
+            Event::Request { agent, from, mad, body, .. } => {
+                return match self.by_agent.get(&agent) {
+                    Some(&key) => {
+                        let request = Box::new(Message { from, mad, body });
+                        self.notices.push_back((key, Notice::Inbound(request)));
+                    }
+                    None => self.cm.handle_mad(self.now, &from, &mad),
+                };
+            }
+            Event::Response { transaction, from, mad, body, .. } => {
+                if let Some(question) = self.path_queries.remove(&transaction) {
+                    return self.on_path_answer(question, Ok(&mad));
+                }
+                (transaction, Notice::Response(Box::new(Message { from, mad, body })))
+            }
+            Event::Failed { transaction, cause, .. } => {
+                if let Some(question) = self.path_queries.remove(&transaction) {
+                    return self.on_path_answer(question, Err(cause));
+                }
+                (transaction, Notice::Failed(cause.into()))
+            }
+            Event::Delivered { transaction, .. } => (transaction, Notice::Done),
+            other => return tracing::debug!(?other, "ignored an event of the dispatcher"),
+        };
+        if let Some(key) = self.by_transaction.remove(&transaction) {
+            self.end(key, last);
+        }
+    }
+}

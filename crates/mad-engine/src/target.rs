@@ -1,0 +1,107 @@
+//! Whom a request is for.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use mad_agent::Path;
+use mad_cm::Service;
+use mad_port::Destination;
+use mad_wire::cm::PortSpace;
+use mad_wire::{Gid, Lid, PKey, PortId, ServiceId};
+
+/// A service, and how to find the port that offers it. A [`SocketAddr`] converts into one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub(crate) service: Service,
+    pub(crate) via: Via,
+    pub(crate) port: Option<PortId>,
+    pub(crate) pkey: Option<PKey>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Via {
+    Ip(Destination),
+    Gid(Gid),
+    Lid(Lid),
+    Path(Path),
+}
+
+impl Target {
+    fn new(via: Via, service: impl Into<Service>) -> Self {
+        Self { service: service.into(), via, port: None, pkey: None }
+    }
+
+    /// An address and a port in one of rdma_cm's port spaces.
+    pub fn ip(space: PortSpace, address: SocketAddr) -> Self {
+        Self::new(Via::Ip(address.into()), Service::Ip(space, address))
+    }
+
+    /// A service on the port with `gid`. On InfiniBand the subnet administrator gives the path.
+    /// On RoCE a GID is an IP address, and the host's routes give it.
+    pub fn gid(gid: Gid, service: impl Into<Service>) -> Self {
+        Self::new(Via::Gid(gid), service)
+    }
+
+    /// A service on the InfiniBand port with `lid`. The subnet administrator gives the path.
+    pub fn lid(lid: Lid, service: impl Into<Service>) -> Self {
+        Self::new(Via::Lid(lid), service)
+    }
+
+    /// A service at the end of a path that the caller knows.
+    pub fn path(path: Path, service: impl Into<Service>) -> Self {
+        Self::new(Via::Path(path), service)
+    }
+
+    /// Asks the subnet administrator for a path from this local port, and not from the first
+    /// active one.
+    #[must_use]
+    pub const fn leaving_by(self, port: PortId) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// Asks the subnet administrator for a path in this partition.
+    #[must_use]
+    pub const fn in_partition(self, pkey: PKey) -> Self {
+        Self { pkey: Some(pkey), ..self }
+    }
+
+    /// The service.
+    pub const fn service(&self) -> Service {
+        self.service
+    }
+
+    /// The same target for a lookup.
+    pub(crate) fn for_datagrams(self) -> Self {
+        Self { service: for_datagrams(self.service), ..self }
+    }
+}
+
+/// The TCP port space has no datagram services, so the UDP one stands in for it.
+pub(crate) const fn for_datagrams(service: Service) -> Service {
+    match service {
+        Service::Ip(PortSpace::TCP, address) => Service::Ip(PortSpace::UDP, address),
+        other => other,
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self::ip(PortSpace::TCP, address)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.via, self.service) {
+            (Via::Ip(_), service) => return write!(f, "{service}"),
+            (_, Service::Ip(_, address)) => write!(f, "port {} at ", address.port())?,
+            (_, Service::Id(ServiceId(0))) => {}
+            (_, service) => write!(f, "{service} at ")?,
+        }
+        match self.via {
+            Via::Ip(_) => Ok(()),
+            Via::Gid(gid) | Via::Path(Path { remote_gid: gid, .. }) => write!(f, "GID {gid}"),
+            Via::Lid(lid) => write!(f, "LID {lid}"),
+        }
+    }
+}
