@@ -1,10 +1,13 @@
 //! Wireshark's reading of a capture.
 
+mod cm;
+
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 
+pub use self::cm::{Comparison, compare_cm};
 use crate::process::{output, tool};
 
 /// A tshark that reads the packets of `pcap` that match the display filter.

@@ -10,8 +10,8 @@ rate server 7471 60 &
 wait-for-listener 7471
 meet step
 wait $!
-kernel-counters >server.json
 meet step
+kernel-counters >server.json
 no-kernel-cm
 test ! -e /sys/module/ib_cm
 "#;
@@ -23,6 +23,7 @@ meet step
 export LINK_LOCAL="env -u WHILE_CONNECTED rate client $PEERLL%eth0 7471 20 4"
 WHILE_CONNECTED='WHILE_CONNECTED=$LINK_LOCAL rate client $PEER6 7471 20 4' \
     rate client $PEER 7471 20 4
+if rate client $PEER 7472 1 1; then exit 1; fi
 meet step
 loss 100
 if busybox ping -c 1 -W 1 $PEER; then exit 1; fi
@@ -37,7 +38,7 @@ fn connects_over_each_kind_of_address(kernel: Kernel) {
     assert_eq!(run.log(Guest::B).matches("count 20 window 4").count(), 3, "{run}");
 
     let counters = run.json("server.json");
-    assert_eq!(counters["cm_tx_msgs"]["rej"], 0);
+    assert_eq!(counters["cm_tx_msgs"]["rej"], 1);
     assert!(counters["cm_rx_msgs"]["req"].as_u64() >= Some(60), "{counters}");
     assert_eq!(counters["cm_rx_duplicates"].as_object().unwrap().len(), 11);
 
@@ -47,7 +48,12 @@ fn connects_over_each_kind_of_address(kernel: Kernel) {
     qpns.retain(|qpn| !qpn.is_empty());
     qpns.sort();
     qpns.dedup();
-    assert_eq!(qpns.len(), 2 * 60);
+    assert_eq!(qpns.len(), 2 * 60 + 1);
+
+    let comparison = tshark::compare_cm(&run.pcap()).unwrap();
+    comparison.assert_agreement_on(&crate::decoder::DECODED);
+    // tshark shows this one only in a REQ without IP addresses.
+    assert_eq!(comparison.never_compared(), ["cm.req.private"]);
 }
 
 #[test]
