@@ -101,9 +101,10 @@ impl Cm {
     /// Ends all that uses a port that has gone. Its counters stay.
     pub fn remove_port(&mut self, now: Instant, port: PortId) {
         self.ports.remove(&port);
-        for id in self.ids_where(|peer| peer.port == port) {
+        for id in self.ids_where(|used| used == port) {
             self.drop_with_port(now, id);
         }
+        self.outbox.discard_for(port);
     }
 
     /// Every connection and lookup, in a repeatable order.
@@ -111,10 +112,14 @@ impl Cm {
         self.ids_where(|_| true)
     }
 
-    fn ids_where(&self, wanted: impl Fn(&Address) -> bool) -> Vec<CommId> {
-        let connections = self.connections.iter().map(|entry| (entry.local.id, &entry.peer));
-        let all = connections.chain(self.lookups.iter());
-        let mut ids: Vec<CommId> = all.filter(|(_, peer)| wanted(peer)).map(|(id, _)| id).collect();
+    fn ids_where(&self, wanted: impl Fn(PortId) -> bool) -> Vec<CommId> {
+        // A REQ can come to one port of an adapter, and name a path that ends at another.
+        let connections = self.connections.iter();
+        let connections = connections
+            .filter(|entry| wanted(entry.peer.port) || wanted(entry.primary.address.port))
+            .map(|entry| entry.local.id);
+        let lookups = self.lookups.iter().filter(|(_, peer)| wanted(peer.port)).map(|(id, _)| id);
+        let mut ids: Vec<CommId> = connections.chain(lookups).collect();
         ids.sort_unstable();
         ids
     }
@@ -139,6 +144,7 @@ impl Cm {
     /// Stops listening. Requests that have come already still need their answer.
     pub fn unlisten(&mut self, listener: ListenerId) {
         self.listeners.remove(listener);
+        self.source_ports.search_again();
     }
 
     /// Where a connection stands. `None` once it is released.
@@ -166,6 +172,10 @@ impl Cm {
     fn receive(&mut self, now: Instant, from: &Address, mad: &Mad) -> Result<(), DropReason> {
         if !self.config.mode.owns(&mad.header) {
             return Err(DropReason::Foreign);
+        }
+        // No answer could leave by it, and a REJ would be remembered past the port's return.
+        if !self.ports.contains_key(&from.port) {
+            return Err(DropReason::NoAgent);
         }
         let message = Message::parse(mad).map_err(|_| DropReason::Malformed)?;
         self.stats.port_mut(from.port).cm_rx_msgs[message.kind()] += 1;
@@ -231,7 +241,7 @@ impl Cm {
         timers.into_iter().flatten().min()
     }
 
-    /// Whether any message is still to be sent, answered or confirmed.
+    /// Whether any message of ours is still to be sent, or to be answered by the peer.
     pub fn is_busy(&self) -> bool {
         self.outbox.len() > 0
     }

@@ -21,6 +21,9 @@ pub struct Config {
     /// How long a DREQ waits for the user to stop the queue pair before we confirm it anyway.
     /// 500 ms by default.
     pub drep_grace: Duration,
+    /// The deadline of every wait for the peer whose caller gives none, which includes the wait for
+    /// an RTU. One hour by default: a peer's timers and MRAs could ask for 39 hours.
+    pub default_deadline: Duration,
     /// The most connections and lookups at a time, timewait included: 4,194,304 by default.
     /// Beyond it calls fail, and requests are rejected for lack of resources.
     pub max_connections: usize,
@@ -38,6 +41,7 @@ impl Default for Config {
             window: 128,
             mra_timeout: TimeoutExp::saturating(24),
             drep_grace: Duration::from_millis(500),
+            default_deadline: Duration::from_secs(3600),
             max_connections: 1 << 22,
             max_remembered: 1 << 18,
             ephemeral_ports: 32768..=60999,

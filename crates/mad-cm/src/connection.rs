@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mad_agent::{Address, Instant};
 use mad_wire::cm::PortSpace;
-use mad_wire::{CommId, Guid, Mtu, PKey, Psn, Qpn, ServiceId, TimeoutExp};
+use mad_wire::{CommId, Guid, Mtu, Oui, PKey, Psn, Qpn, ServiceId, TimeoutExp};
 
 use crate::exchange::migrate::Migration;
 use crate::outbox::Schedule;
@@ -66,6 +66,7 @@ pub(crate) struct Side {
     pub(crate) responder_resources: u8,
     pub(crate) initiator_depth: u8,
     pub(crate) rnr_retry_count: u8,
+    pub(crate) ece_vendor: Oui,
 }
 
 impl Side {

@@ -79,7 +79,7 @@ pub struct Silence {
     pub tries: u8,
     /// How long we waited.
     pub waited: Duration,
-    /// Whether the caller's deadline ended the wait, and not the last retry.
+    /// Whether a deadline ended the wait, and not the last retry.
     pub by_deadline: bool,
     /// Whether the peer had asked for more time, which shows that it is there.
     pub acknowledged: bool,

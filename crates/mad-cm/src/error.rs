@@ -40,6 +40,9 @@ pub enum Error {
     #[error("an alternate path must start from the same adapter as the primary one")]
     OtherAdapter,
 
+    #[error("an alternate path must be in the connection's partition, whose P_Key is {0}")]
+    OtherPartition(PKey),
+
     #[error("only the side that asked for the connection can load an alternate path")]
     NotRequester,
 

@@ -5,10 +5,12 @@
 //! until the sender must have given up.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use mad_agent::{Instant, Timers};
-use mad_wire::{CommId, Gid, Guid, Lid, Mad, Psn, Qpn, ServiceId};
+use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
 
+use crate::pacer::Peer;
 use crate::private_data::without_padding;
 
 /// The message that may still come.
@@ -19,11 +21,23 @@ pub(crate) enum Late {
     /// A REP for this ID of ours.
     Rep(CommId),
     /// A SIDR_REQ from this sender with this request ID.
-    SidrReq(Lid, Gid, CommId),
+    SidrReq(Peer, CommId),
 }
 
 /// Tells a repeat from a new request whose sender reuses the ID, as simple ones do.
-pub(crate) type Fingerprint = (ServiceId, Qpn, Psn);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub(crate) fn of(content: impl Hash) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(content))
+    }
+
+    /// Only what a connection keeps of its REQ.
+    pub(crate) fn of_req(service: ServiceId, qpn: Qpn, psn: Psn) -> Self {
+        Self::of((service, qpn, psn))
+    }
+}
 
 #[derive(Clone, Debug)]
 struct Answer {

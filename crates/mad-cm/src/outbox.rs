@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use mad_agent::{Address, Instant, Timers, Transmit};
 use mad_wire::cm::{CmMessage, MessageKind};
-use mad_wire::{CommId, Mad};
+use mad_wire::{CommId, Mad, PortId};
 
-use crate::pacer::{Pacer, Peer};
+use crate::pacer::{Pacer, Peer, Ticket};
 use crate::{Config, Mode, Silence};
 
 /// How a message is repeated: at a fixed interval, as in Linux.
@@ -52,20 +52,13 @@ struct Unanswered {
     kind: MessageKind,
     schedule: Schedule,
     since: Instant,
+    deadline: Instant,
+    /// A REP has none. It answers the peer, so it neither takes a place in the window nor waits
+    /// for requests.
+    ticket: Option<Ticket>,
     tries: u8,
     /// The try that an MRA last answered.
     acknowledged: Option<u8>,
-}
-
-impl Unanswered {
-    /// A REP answers the peer, so it neither takes a place in the window nor waits for requests.
-    fn is_request(&self) -> bool {
-        self.kind != MessageKind::Rep
-    }
-
-    fn timer(&self, due: Instant) -> Instant {
-        self.schedule.deadline.map_or(due, |deadline| deadline.min(due))
-    }
 }
 
 /// What [`Outbox::handle_one_timeout`] did.
@@ -77,6 +70,7 @@ pub(crate) enum Timeout {
 #[derive(Clone, Debug)]
 pub(crate) struct Outbox {
     mode: Mode,
+    default_deadline: Duration,
     replies: VecDeque<Transmit>,
     requests: VecDeque<Transmit>,
     /// A connection waits for one answer at a time.
@@ -91,6 +85,7 @@ impl Outbox {
     pub(crate) fn new(config: &Config, mut rng: fastrand::Rng) -> Self {
         Self {
             mode: config.mode,
+            default_deadline: config.default_deadline,
             replies: VecDeque::new(),
             requests: VecDeque::new(),
             unanswered: HashMap::new(),
@@ -126,31 +121,45 @@ impl Outbox {
     ) {
         let mut mad = message.to_mad();
         mad.header.set_attribute_modifier(attribute_modifier);
+        let deadline = schedule.deadline.unwrap_or(now + self.default_deadline);
+        let ticket = (M::KIND != MessageKind::Rep).then(|| self.pacer.enqueue(Peer::from(&to), id));
         let entry = Unanswered {
             to,
             mad,
             kind: M::KIND,
             schedule,
             since: now,
+            deadline,
+            ticket,
             tries: 0,
             acknowledged: None,
         };
-        let is_request = entry.is_request();
         self.unanswered.insert(id, entry);
-        if !is_request {
-            return self.send(now, id);
+        match ticket {
+            Some(ticket) => self.fill_window(now, ticket.peer),
+            None => self.send(now, id),
         }
-        if let Some(deadline) = schedule.deadline {
+        if !self.was_sent(id) {
             self.timers.set(id, deadline);
         }
-        self.pacer.enqueue(Peer::from(&to), id);
-        self.fill_window(now, Peer::from(&to));
     }
 
     pub(crate) fn stop(&mut self, now: Instant, id: CommId) {
         let Some(entry) = self.unanswered.remove(&id) else { return };
         self.timers.cancel(id);
-        self.leave_window(now, id, Peer::from(&entry.to));
+        self.leave_window(now, entry.ticket);
+    }
+
+    /// Sends any further repeats of the message that `id` waits on by another path.
+    pub(crate) fn reroute(&mut self, id: CommId, to: Address) {
+        self.unanswered.entry(id).and_modify(|entry| entry.to = to);
+    }
+
+    /// Throws away what was about to leave by a port that has gone.
+    pub(crate) fn discard_for(&mut self, port: PortId) {
+        for queue in [&mut self.replies, &mut self.requests] {
+            queue.retain(|transmit| transmit.to.port != port);
+        }
     }
 
     /// Whether the message that `id` waits on has gone out yet.
@@ -169,26 +178,26 @@ impl Outbox {
         let is_fresh = |entry: &&mut Unanswered| entry.acknowledged.unwrap_or(0) < entry.tries;
         let Some(entry) = self.unanswered.get_mut(&id).filter(is_fresh) else { return false };
         entry.acknowledged = Some(entry.tries);
-        self.timers.set(id, entry.timer(now + time.max(entry.schedule.interval)));
-        let peer = Peer::from(&entry.to);
-        self.leave_window(now, id, peer);
+        self.timers.set(id, entry.deadline.min(now + time.max(entry.schedule.interval)));
+        let ticket = entry.ticket;
+        self.leave_window(now, ticket);
         true
     }
 
-    fn leave_window(&mut self, now: Instant, id: CommId, peer: Peer) {
-        self.pacer.release(peer, id);
-        self.fill_window(now, peer);
+    fn leave_window(&mut self, now: Instant, ticket: Option<Ticket>) {
+        if let Some(ticket) = ticket {
+            self.pacer.release(ticket);
+            self.fill_window(now, ticket.peer);
+        }
     }
 
     fn fill_window(&mut self, now: Instant, peer: Peer) {
-        loop {
-            let waits = |id| self.unanswered.get(&id).is_some_and(|entry| entry.tries == 0);
-            let Some(id) = self.pacer.admit(now, peer, waits) else { return };
-            if self.unanswered[&id].schedule.deadline.is_some_and(|deadline| deadline <= now) {
-                // Its timer is about to end it, and it would only have to be taken back.
-                self.pacer.release(peer, id);
-            } else {
+        while let Some((id, ticket)) = self.pacer.admit(now, peer) {
+            if self.unanswered.get(&id).is_some_and(|entry| now < entry.deadline) {
                 self.send(now, id);
+            } else {
+                // Its timer is about to end it, and it would only have to be taken back.
+                self.pacer.release(ticket);
             }
         }
     }
@@ -201,8 +210,9 @@ impl Outbox {
         // Requests that were lost together would otherwise collide again on every repeat.
         let interval = entry.schedule.interval;
         let jitter = interval.mul_f32(self.jitter.f32() / 16.0);
-        self.timers.set(id, entry.timer(now + interval + jitter));
-        if entry.is_request() { &mut self.requests } else { &mut self.replies }.push_back(transmit);
+        self.timers.set(id, entry.deadline.min(now + interval + jitter));
+        let queue = if entry.ticket.is_some() { &mut self.requests } else { &mut self.replies };
+        queue.push_back(transmit);
     }
 
     /// Works off one timer. `None` if none is due.
@@ -212,11 +222,16 @@ impl Outbox {
             return Some(Timeout::Handled);
         }
         let id = self.timers.pop_due(now)?;
-        let entry = self.unanswered.get(&id)?;
-        let by_deadline = entry.schedule.deadline.is_some_and(|deadline| deadline <= now);
+        let entry = self.unanswered.get_mut(&id)?;
+        let by_deadline = entry.deadline <= now;
         if !by_deadline && entry.tries <= entry.schedule.retries {
             self.send(now, id);
             return Some(Timeout::Handled);
+        }
+        if (entry.kind, entry.tries) == (MessageKind::Dreq, 0) {
+            // Its turn never came. Unless it leaves now, the peer keeps the connection for ever.
+            self.requests.push_back(Transmit::new(entry.to, entry.mad));
+            entry.tries = 1;
         }
         let silence = Silence {
             message: entry.kind,

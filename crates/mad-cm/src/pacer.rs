@@ -2,7 +2,7 @@
 //!
 //! A port's receive queue has 512 entries, and what overflows it costs a whole timeout.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use mad_agent::{Address, Instant, Timers};
@@ -12,6 +12,7 @@ use mad_wire::{CommId, Gid, Lid, PortId};
 /// place then keeps one slow listener from blocking the others on its host.
 const MAX_HOLD: Duration = Duration::from_millis(500);
 
+/// The part of an [`Address`] that tells peers apart. A LID names one only within a port's subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Peer(PortId, Lid, Gid);
 
@@ -24,12 +25,19 @@ impl From<&Address> for Peer {
     }
 }
 
+/// One request's turn. A connection that asks again gets a new one, at the end of the queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) peer: Peer,
+    number: u64,
+}
+
+/// Both tables are by ticket, so the oldest comes first.
 #[derive(Clone, Debug, Default)]
 struct Lane {
-    /// Oldest first, each with the time when it gives up its place.
-    flying: VecDeque<(CommId, Instant)>,
-    /// May hold requests that have ended meanwhile.
-    waiting: VecDeque<CommId>,
+    /// When each request that has left gives up its place.
+    flying: BTreeMap<u64, Instant>,
+    waiting: BTreeMap<u64, CommId>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,41 +46,42 @@ pub(crate) struct Pacer {
     lanes: HashMap<Peer, Lane>,
     /// For each lane with a queue, when its oldest request gives up its place.
     stalls: Timers<Peer>,
+    issued: u64,
 }
 
 impl Pacer {
     pub(crate) fn new(window: usize) -> Self {
-        Self { window: window.max(1), lanes: HashMap::new(), stalls: Timers::default() }
+        Self { window: window.max(1), lanes: HashMap::new(), stalls: Timers::default(), issued: 0 }
     }
 
-    pub(crate) fn enqueue(&mut self, peer: Peer, id: CommId) {
-        self.lanes.entry(peer).or_default().waiting.push_back(id);
+    pub(crate) fn enqueue(&mut self, peer: Peer, id: CommId) -> Ticket {
+        self.issued += 1;
+        self.lanes.entry(peer).or_default().waiting.insert(self.issued, id);
+        Ticket { peer, number: self.issued }
     }
 
-    /// Frees the place of `id`, if it holds one.
-    pub(crate) fn release(&mut self, peer: Peer, id: CommId) {
-        let Some(lane) = self.lanes.get_mut(&peer) else { return };
-        if let Some(place) = lane.flying.iter().position(|&(flying, _)| flying == id) {
-            lane.flying.remove(place);
+    /// Frees a place in the window or in the queue, if `ticket` still holds one.
+    pub(crate) fn release(&mut self, ticket: Ticket) {
+        if let Some(lane) = self.lanes.get_mut(&ticket.peer) {
+            lane.flying.remove(&ticket.number);
+            lane.waiting.remove(&ticket.number);
         }
     }
 
     /// The next request that may go to `peer`. After any change, call this until it gives `None`.
-    pub(crate) fn admit(
-        &mut self,
-        now: Instant,
-        peer: Peer,
-        still_waits: impl Fn(CommId) -> bool,
-    ) -> Option<CommId> {
+    pub(crate) fn admit(&mut self, now: Instant, peer: Peer) -> Option<(CommId, Ticket)> {
         let lane = self.lanes.get_mut(&peer)?;
-        while lane.flying.pop_front_if(|(_, until)| *until <= now).is_some() {}
-        while lane.waiting.pop_front_if(|id| !still_waits(*id)).is_some() {}
-        if let Some(id) = lane.waiting.pop_front_if(|_| lane.flying.len() < self.window) {
-            lane.flying.push_back((id, now + MAX_HOLD));
-            return Some(id);
+        while let Some(oldest) = lane.flying.first_entry().filter(|entry| *entry.get() <= now) {
+            oldest.remove();
         }
-        match lane.flying.front() {
-            Some(&(_, until)) if !lane.waiting.is_empty() => self.stalls.set(peer, until),
+        if lane.flying.len() < self.window
+            && let Some((number, id)) = lane.waiting.pop_first()
+        {
+            lane.flying.insert(number, now + MAX_HOLD);
+            return Some((id, Ticket { peer, number }));
+        }
+        match lane.flying.values().next() {
+            Some(&until) if !lane.waiting.is_empty() => self.stalls.set(peer, until),
             Some(_) => self.stalls.cancel(peer),
             None => {
                 self.stalls.cancel(peer);

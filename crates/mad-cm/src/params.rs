@@ -33,7 +33,7 @@ pub struct Offer {
     pub srq: bool,
     /// The adapter's `local_ca_ack_delay`. The default is 15, about 134 ms.
     pub ack_delay: TimeoutExp,
-    /// Vendor options.
+    /// Vendor options. A listener's are sent only if the request named the same vendor.
     pub ece: Option<Ece>,
     /// For the peer's application: up to 92 bytes in a REQ (56 by IP address), and 196 in a REP.
     pub private_data: Vec<u8>,
@@ -119,8 +119,8 @@ impl Transport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timing {
-    /// How long either side may take to answer, rounded up to 4.096 µs × 2ⁿ. The requester adds
-    /// the path's round trip, up to as much again. The default is Linux's, 4.3 s.
+    /// How long either side may take to answer, rounded up to 4.096 µs × 2ⁿ. A connection's
+    /// requester adds the path's round trip, up to as much again. The default is Linux's, 4.3 s.
     pub timeout: Duration,
     /// How often a message is repeated: at most 15, which is the default.
     pub retries: u8,
@@ -139,9 +139,8 @@ impl Timing {
         TimeoutExp::at_least(self.timeout)
     }
 
-    pub(crate) fn schedule(&self, now: Instant, path: &Path) -> Schedule {
+    pub(crate) fn schedule(&self, now: Instant, round_trip: Duration) -> Schedule {
         let timeout = self.exponent().duration();
-        let round_trip = 2 * path.packet_lifetime.duration();
         Schedule::new(timeout + round_trip.min(timeout), self.retries).until(now, self.deadline)
     }
 }
@@ -158,7 +157,7 @@ pub struct Connect {
     pub retry_count: u8,
     /// Its timers.
     pub timing: Timing,
-    /// A path to fail over to.
+    /// A path to fail over to, from the same adapter and in the same partition.
     pub alternate_path: Option<Path>,
 }
 

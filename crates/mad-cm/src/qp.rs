@@ -84,6 +84,14 @@ pub struct QpPath {
     pub timeout: TimeoutExp,
 }
 
+impl QpPath {
+    /// Adds the delay of the peer's adapter to a timeout that is a bare round trip.
+    pub(crate) fn allowing_for(self, ack_delay: TimeoutExp) -> Self {
+        let packet_lifetime = TimeoutExp::saturating(self.timeout.get().saturating_sub(1));
+        Self { timeout: ack_timeout(ack_delay, packet_lifetime), ..self }
+    }
+}
+
 /// The time in which an acknowledgement is due: a round trip plus the adapter's delay. The sum of
 /// two powers of two is rounded as Linux rounds it, since both ends must arrive at the same.
 pub(crate) fn ack_timeout(ack_delay: TimeoutExp, packet_lifetime: TimeoutExp) -> TimeoutExp {

@@ -1,7 +1,7 @@
 //! Ephemeral ports.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use mad_wire::ServiceId;
@@ -10,37 +10,44 @@ use mad_wire::cm::PortSpace;
 use crate::Error;
 use crate::listeners::Listeners;
 
-/// How many busy ports are passed over before one is shared. The CM matches nothing by source
-/// port, so unlike Linux we need not stop at 28,232 connections.
-const MAX_PROBES: usize = 64;
-
 #[derive(Clone, Debug)]
 pub(crate) struct SourcePorts {
     range: RangeInclusive<u16>,
     cursor: usize,
     users: HashMap<(PortSpace, u16), u32>,
+    /// Where the last search found every port taken, which saves searching again.
+    exhausted: HashSet<PortSpace>,
 }
 
 impl SourcePorts {
     pub(crate) fn new(range: RangeInclusive<u16>, cursor: usize) -> Self {
-        Self { range, cursor, users: HashMap::new() }
+        Self { range, cursor, users: HashMap::new(), exhausted: HashSet::new() }
     }
 
-    /// The next port in turn that has no listener, and if possible no connection either.
+    /// The next port in turn that has no listener, and if possible no connection either. The CM
+    /// matches nothing by source port, so unlike Linux we need not stop at 28,232 connections.
     pub(crate) fn pick(&mut self, space: PortSpace, listeners: &Listeners) -> Result<u16, Error> {
-        let (size, mut busy) = (self.range.len(), None);
-        for probe in 0..size {
+        let (size, may_share) = (self.range.len(), self.exhausted.contains(&space));
+        for _ in 0..size {
             self.cursor = (self.cursor + 1) % size;
             let port = self.range.start() + self.cursor as u16;
-            if port == 0 || listeners.has(ServiceId::from_port(space, port)) {
-                continue;
-            }
-            if probe >= MAX_PROBES || !self.users.contains_key(&(space, port)) {
+            if port != 0
+                && (may_share || !self.users.contains_key(&(space, port)))
+                && !listeners.has(ServiceId::from_port(space, port))
+            {
                 return Ok(port);
             }
-            busy = Some(port);
         }
-        busy.ok_or(Error::NoFreePort)
+        if self.exhausted.insert(space) {
+            self.pick(space, listeners)
+        } else {
+            Err(Error::NoFreePort)
+        }
+    }
+
+    /// Takes note that a port may have come free.
+    pub(crate) fn search_again(&mut self) {
+        self.exhausted.clear();
     }
 
     pub(crate) fn hold(&mut self, port: (PortSpace, u16)) {
@@ -52,6 +59,7 @@ impl SourcePorts {
             *users.get_mut() -= 1;
             if *users.get() == 0 {
                 users.remove();
+                self.exhausted.remove(&port.0);
             }
         }
     }

@@ -30,20 +30,59 @@ pub(crate) fn describe(path: &Path, ack_delay: TimeoutExp) -> ReqPath {
         .set_local_ack_timeout(ack_timeout(ack_delay, path.packet_lifetime))
 }
 
-/// `path` for our own queue pair, which must allow for the peer's `ack_delay`.
-pub(crate) fn for_qp(ports: &Ports, path: &Path, ack_delay: TimeoutExp) -> Result<QpPath, Error> {
+/// The same for an alternate path. It needs a local LID, since zero says that there is no such path.
+pub(crate) fn describe_alternate(ports: &Ports, path: &Path, ack_delay: TimeoutExp) -> ReqPath {
+    let port_lid = ports.get(&path.port).map(|port| port.lid);
+    let local_lid = [path.local_lid].into_iter().chain(port_lid).find(|lid| lid.is_unicast());
+    let mut path = *path;
+    path.local_lid = local_lid.unwrap_or(Lid::PERMISSIVE);
+    describe(&path, ack_delay)
+}
+
+/// `path` for our own queue pair. Its timeout is the bare round trip, twice the packet lifetime.
+pub(crate) fn for_qp(ports: &Ports, path: &Path) -> Result<QpPath, Error> {
     let port = ports.get(&path.port).ok_or(Error::UnknownPort(path.port))?;
     let address = path.address(port).ok_or(Error::NotInPartition(path.pkey))?;
-    Ok(QpPath { address, rate: path.rate, timeout: ack_timeout(ack_delay, path.packet_lifetime) })
+    let timeout = TimeoutExp::saturating(path.packet_lifetime.get() + 1);
+    Ok(QpPath { address, rate: path.rate, timeout })
+}
+
+/// As in Linux, the packet decides whether there is a GRH, and not the hop limit in the REQ.
+pub(crate) fn reverse_primary(
+    ports: &Ports,
+    theirs: &ReqPath,
+    terms: (PKey, Mtu),
+    from: &Address,
+) -> Option<(Path, QpPath)> {
+    reverse(ports, theirs, terms, from, from.grh.map_or(0, |grh| grh.hop_limit))
+}
+
+/// The packet came by another path, so here the hop limit in the message decides.
+pub(crate) fn reverse_alternate(
+    ports: &Ports,
+    theirs: &ReqPath,
+    terms: (PKey, Mtu),
+    from: &Address,
+) -> Option<(Path, QpPath)> {
+    reverse(ports, theirs, terms, from, theirs.hop_limit())
+}
+
+/// Whether packets go the same way. The two ends of one path need not agree on its hop limit.
+pub(crate) fn is_same_way(mut one: Address, other: &Address) -> bool {
+    if let (Some(one), Some(other)) = (&mut one.grh, other.grh) {
+        one.hop_limit = other.hop_limit;
+    }
+    one == *other
 }
 
 /// The peer's description of a path, turned round. `None` if it does not end at a port of the
 /// adapter that received it `from` the peer, or if that port is not in the partition.
-pub(crate) fn reverse(
+fn reverse(
     ports: &Ports,
     theirs: &ReqPath,
     (pkey, mtu): (PKey, Mtu),
     from: &Address,
+    hop_limit: u8,
 ) -> Option<(Path, QpPath)> {
     let (port, local_gid) = local_end(ports, theirs, from)?;
     let mut path = Path::new(port.id, local_gid, theirs.local_gid());
@@ -53,8 +92,7 @@ pub(crate) fn reverse(
     path.rate = theirs.packet_rate();
     path.traffic_class = theirs.traffic_class();
     path.flow_label = theirs.flow_label();
-    // As in Linux, the packet decides whether there is a GRH, and not the hop limit in it.
-    path.hop_limit = from.grh.map_or(0, |grh| grh.hop_limit);
+    path.hop_limit = hop_limit;
     let timeout = theirs.local_ack_timeout().max(TimeoutExp::saturating(1));
     path.packet_lifetime = TimeoutExp::saturating(timeout.get() - 1);
     if port.is_roce() {

@@ -7,7 +7,7 @@ use mad_stats::DropReason;
 use mad_wire::cm::{
     CmMessage, Failover, IpHeader, MessageKind, PortSpace, Rej, RejReason, Rep, Req, Rtu, Subject,
 };
-use mad_wire::{CommId, Mad, Psn, TimeoutExp};
+use mad_wire::{CommId, Mad, Psn};
 
 use super::migrate::Migration;
 use super::{Handled, Seen};
@@ -15,7 +15,6 @@ use crate::connection::{Connection, Role, Side};
 use crate::memory::Late;
 use crate::outbox::Schedule;
 use crate::private_data::fill;
-use crate::qp::ack_timeout;
 use crate::{
     Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, Remote, Route, Service,
     State, Transport, wire_path,
@@ -64,14 +63,12 @@ impl Cm {
         let addressed = self.address(service, route)?;
         let path = &addressed.path;
         let private_data = fill(MessageKind::Req, addressed.header(), &offer.private_data)?;
-        // The peer's delay is unknown until the REP.
-        let no_delay = TimeoutExp::default();
-        let primary = wire_path::for_qp(&self.ports, path, no_delay)?;
+        let primary = wire_path::for_qp(&self.ports, path)?;
         let alternate = connect.alternate_path.as_ref();
-        let migration =
-            alternate.map(|other| self.alternate_of(primary.address.port, other, no_delay));
+        let migration = alternate.map(|other| self.alternate_of((path.port, path.pkey), other));
         let migration = migration.transpose()?.map(Migration::with_alternate);
         let id = self.fresh_id()?;
+        let ece = offer.ece.unwrap_or(Ece::NONE);
 
         // An XRC initiator only sends, so it says nothing of receiving.
         let receives = connect.transport != Transport::Xrc;
@@ -83,10 +80,12 @@ impl Cm {
             responder_resources: if receives { offer.responder_resources } else { 0 },
             initiator_depth: offer.initiator_depth,
             rnr_retry_count: if receives { offer.rnr_retry_count.min(7) } else { 0 },
+            ece_vendor: ece.vendor,
         };
-        let (retry_count, schedule) = (connect.retry_count.min(7), timing.schedule(now, path));
-        let ece = offer.ece.unwrap_or(Ece::NONE);
-        let describe = |path: &Path| wire_path::describe(path, offer.ack_delay);
+        let retry_count = connect.retry_count.min(7);
+        let schedule = timing.schedule(now, 2 * path.packet_lifetime.duration());
+        let alternate =
+            alternate.map(|path| wire_path::describe_alternate(&self.ports, path, offer.ack_delay));
         let mut req = Req::new();
         connect.transport.write(&mut req);
         req.set_local_comm_id(id)
@@ -106,8 +105,8 @@ impl Cm {
             .set_max_cm_retries(schedule.retries)
             .set_pkey(path.pkey)
             .set_path_mtu(path.mtu)
-            .set_primary_path(describe(path))
-            .set_alternate_path(alternate.map(describe).unwrap_or_default())
+            .set_primary_path(wire_path::describe(path, offer.ack_delay))
+            .set_alternate_path(alternate.unwrap_or_default())
             .set_private_data(private_data);
 
         let source = addressed.source;
@@ -127,7 +126,7 @@ impl Cm {
             primary,
             migration,
             ack_delay: offer.ack_delay,
-            remote_ack_delay: no_delay,
+            remote_ack_delay: Default::default(),
             schedule,
             peer_schedule: Schedule::new(timing.exponent().duration(), schedule.retries),
             peer_gives_up: now,
@@ -189,6 +188,7 @@ impl Cm {
             responder_resources: rep.responder_resources(),
             initiator_depth: rep.initiator_depth(),
             rnr_retry_count: rep.rnr_retry_count(),
+            ece_vendor: rep.ece_vendor_id(),
         };
         connection.remote = remote;
         connection.peer_gives_up = now + connection.peer_schedule.span();
@@ -198,9 +198,7 @@ impl Cm {
         }
         let alternate = connection.migration.as_mut().and_then(|entry| entry.alternate.as_mut());
         for path in [&mut connection.primary].into_iter().chain(alternate) {
-            // So far the timeout is the bare round trip, which is twice the packet lifetime.
-            let lifetime = TimeoutExp::saturating(path.timeout.get().saturating_sub(1));
-            path.timeout = ack_timeout(rep.target_ack_delay(), lifetime);
+            *path = path.allowing_for(rep.target_ack_delay());
         }
         self.enter(now, id, State::RepReceived);
 

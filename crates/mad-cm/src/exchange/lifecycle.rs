@@ -5,7 +5,7 @@ use mad_wire::CommId;
 use mad_wire::cm::{CmMessage, MessageKind, Rej, RejReason, Subject};
 
 use crate::connection::Role;
-use crate::memory::Late;
+use crate::memory::{Fingerprint, Late};
 use crate::{Cm, Confirmation, End, EventKind, Silence, State};
 
 impl Cm {
@@ -28,9 +28,12 @@ impl Cm {
 
     pub(super) fn become_established(&mut self, now: Instant, id: CommId, by: Confirmation) {
         let Some(connection) = self.connections.get_mut(id) else { return };
-        // An MRA may have stretched the peer's repeats, but now it has stopped them.
-        let unstretched = now + connection.peer_schedule.span();
-        connection.peer_gives_up = connection.peer_gives_up.min(unstretched);
+        // An MRA may have stretched the peer's repeats, but now it has stopped them. A notice
+        // does not prove that: a stray packet raises one too.
+        if by != Confirmation::QpNotice {
+            let unstretched = now + connection.peer_schedule.span();
+            connection.peer_gives_up = connection.peer_gives_up.min(unstretched);
+        }
         self.stats.port_mut(connection.peer.port).connect_time.record(now - connection.began);
         self.enter(now, id, State::Established);
         self.emit(id, EventKind::Established(by));
@@ -57,13 +60,9 @@ impl Cm {
         match connection.role {
             Role::Passive { service_id, .. } => {
                 rej.set_remote_comm_id(remote.id).set_message_rejected(Subject::REQ);
-                let fingerprint = Some((service_id, remote.qpn, remote.psn));
-                self.memory.keep(
-                    Late::Req(remote.guid, remote.id),
-                    fingerprint,
-                    &rej.to_mad(),
-                    until,
-                );
+                let late = Late::Req(remote.guid, remote.id);
+                let fingerprint = Fingerprint::of_req(service_id, remote.qpn, remote.psn);
+                self.memory.keep(late, Some(fingerprint), &rej.to_mad(), until);
             }
             // A requester that never established leaves a listener waiting for the RTU.
             Role::Active { .. } if was_refused => {
@@ -106,7 +105,8 @@ impl Cm {
 
     pub(crate) fn drop_with_port(&mut self, now: Instant, id: CommId) {
         match self.state(id) {
-            None => return self.end_lookup(now, id, EventKind::Closed(End::PortGone)),
+            // The refusal cannot leave, but it is remembered in case the port comes back.
+            None => return self.abandon_lookup(now, id, End::PortGone),
             Some(State::Timewait) => {}
             Some(_) => self.finish(now, id, End::PortGone, None),
         }
@@ -122,6 +122,9 @@ impl Cm {
             MessageKind::Lap => self.end_lap(now, id, Err(end)),
             MessageKind::Req if silence.by_deadline => self.cancel(now, id, end),
             MessageKind::Req => self.finish(now, id, end, self.cancellation(id)),
+            MessageKind::Rep if silence.by_deadline => {
+                self.refuse(now, id, *Rej::new().set_reason(RejReason::CONSUMER), end);
+            }
             _ => self.finish(now, id, end, None),
         }
     }

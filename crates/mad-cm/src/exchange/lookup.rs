@@ -1,16 +1,18 @@
 //! Service ID resolution (SIDR): asking which datagram queue pair serves a service.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use mad_agent::{Address, Instant};
 use mad_stats::DropReason;
 use mad_wire::cm::{CmMessage, MessageKind, SidrRep, SidrReq, SidrStatus};
-use mad_wire::{CommId, Lid, QKey, Qpn, ServiceId};
+use mad_wire::{CommId, QKey, Qpn, ServiceId};
 
 use super::{Handled, Seen};
 use crate::listeners::Mismatch;
 use crate::memory::{Fingerprint, Late};
 use crate::outbox::Schedule;
+use crate::pacer::Peer;
 use crate::private_data::fill;
 use crate::{
     Cm, End, Error, EventKind, Found, ListenerId, Lookup, LookupRequest, PrivateData, Route,
@@ -23,21 +25,13 @@ struct Question {
     from: Address,
     request_id: CommId,
     service_id: ServiceId,
+    fingerprint: Fingerprint,
 }
 
 impl Question {
     /// The message has no GUID, so its sender is known by its address.
     fn key(&self) -> Late {
-        let gid = self.from.grh.map(|grh| grh.remote);
-        Late::SidrReq(
-            gid.map_or(self.from.lid, |_| Lid(0)),
-            gid.unwrap_or_default(),
-            self.request_id,
-        )
-    }
-
-    fn fingerprint(&self) -> Option<Fingerprint> {
-        Some((self.service_id, Default::default(), Default::default()))
+        Late::SidrReq(Peer::from(&self.from), self.request_id)
     }
 
     /// The message has no timeouts either, so we assume Linux's.
@@ -89,7 +83,7 @@ impl Cm {
     ) -> Result<CommId, Error> {
         let addressed = self.address(service, route)?;
         let private_data = fill(MessageKind::SidrReq, addressed.header(), &lookup.private_data)?;
-        let to = wire_path::for_qp(&self.ports, &addressed.path, Default::default())?.address;
+        let to = wire_path::for_qp(&self.ports, &addressed.path)?.address;
         let id = self.fresh_id()?;
         let request = *SidrReq::new()
             .set_request_id(id)
@@ -97,12 +91,9 @@ impl Cm {
             .set_service_id(service.id())
             .set_private_data(private_data);
         self.lookups.by_id.insert(id, Pending::Asked(to));
-        self.outbox.begin(
-            now,
-            (id, to),
-            (&request, 0),
-            lookup.timing.schedule(now, &addressed.path),
-        );
+        // The listener learns nothing of the path, so it could not allow for a longer interval.
+        let schedule = lookup.timing.schedule(now, Duration::ZERO);
+        self.outbox.begin(now, (id, to), (&request, 0), schedule);
         Ok(id)
     }
 
@@ -129,12 +120,13 @@ impl Cm {
         from: &Address,
         request: &SidrReq,
     ) -> Handled {
-        let service_id = request.service_id();
-        let question = Question { from: *from, request_id: request.request_id(), service_id };
+        let (request_id, service_id) = (request.request_id(), request.service_id());
+        let fingerprint = Fingerprint::of(request);
+        let question = Question { from: *from, request_id, service_id, fingerprint };
         if self.lookups.by_sender.contains_key(&question.key()) {
             return Ok(Seen::Before);
         }
-        if let Some(answer) = self.memory.recall(question.key(), question.fingerprint()) {
+        if let Some(answer) = self.memory.recall(question.key(), Some(fingerprint)) {
             self.outbox.reply_again(*from, answer);
             return Ok(Seen::Before);
         }
@@ -202,12 +194,8 @@ impl Cm {
     fn send_sidr_rep(&mut self, now: Instant, question: &Question, reply: &mut SidrRep) {
         let mad =
             reply.set_request_id(question.request_id).set_service_id(question.service_id).to_mad();
-        self.memory.keep(
-            question.key(),
-            question.fingerprint(),
-            &mad,
-            Question::repeated_until(now),
-        );
+        let until = Question::repeated_until(now);
+        self.memory.keep(question.key(), Some(question.fingerprint), &mad, until);
         self.outbox.reply(question.from, mad);
     }
 

@@ -3,7 +3,7 @@
 use mad_agent::{Address, Instant, Path};
 use mad_stats::DropReason;
 use mad_wire::cm::{Apr, AprStatus, CmMessage, Lap, MessageKind};
-use mad_wire::{CommId, PortId, TimeoutExp};
+use mad_wire::{CommId, PKey, PortId, TimeoutExp};
 
 use super::{Handled, Seen};
 use crate::outbox::Schedule;
@@ -38,12 +38,17 @@ impl Migration {
 impl Cm {
     pub(super) fn alternate_of(
         &self,
-        primary: PortId,
+        (port, pkey): (PortId, PKey),
         path: &Path,
-        ack_delay: TimeoutExp,
     ) -> Result<QpPath, Error> {
-        (path.port.guid == primary.guid).then_some(()).ok_or(Error::OtherAdapter)?;
-        wire_path::for_qp(&self.ports, path, ack_delay)
+        if path.port.guid != port.guid {
+            return Err(Error::OtherAdapter);
+        }
+        // The wire has one P_Key for both paths.
+        if path.pkey.partition() != pkey.partition() {
+            return Err(Error::OtherPartition(pkey));
+        }
+        wire_path::for_qp(&self.ports, path)
     }
 
     /// Proposes a path to fail over to, with up to 168 bytes of private data.
@@ -58,15 +63,16 @@ impl Cm {
         let private_data = fill(MessageKind::Lap, &[], private_data)?;
         let connection = self.connections.in_state(id, State::Established)?;
         connection.is_active().then_some(()).ok_or(Error::NotRequester)?;
-        let (peer, remote_delay) = (connection.peer, connection.remote_ack_delay);
-        let proposed = self.alternate_of(peer.port, path, remote_delay)?;
+        let (peer, pkey) = (connection.peer, connection.pkey);
+        let proposed = self.alternate_of((peer.port, pkey), path)?;
         let connection = self.connections.in_state(id, State::Established)?;
         let migration = connection.migration.get_or_insert_default();
         if migration.proposed.is_some() {
             return Err(Error::PathPending);
         }
-        migration.proposed = Some(proposed);
-        let lap = *wire_path::to_lap(&wire_path::describe(path, connection.ack_delay))
+        migration.proposed = Some(proposed.allowing_for(connection.remote_ack_delay));
+        let described = wire_path::describe_alternate(&self.ports, path, connection.ack_delay);
+        let lap = *wire_path::to_lap(&described)
             .set_local_comm_id(id)
             .set_remote_comm_id(connection.remote.id)
             .set_remote_qpn(connection.remote.qpn)
@@ -131,13 +137,16 @@ impl Cm {
             _ => {}
         }
         let patience = lap.remote_cm_response_timeout().duration();
-        let repeated_until = now + Schedule::new(patience, connection.schedule.retries).span();
+        let interval = patience + connection.primary.timeout.duration();
+        let repeated_until = now + Schedule::new(interval, connection.schedule.retries).span();
         migration.last = Some(Box::new(Heard { lap: *lap, answer: None, repeated_until }));
         let terms = (connection.pkey, connection.mtu);
-        let reversed = wire_path::reverse(&self.ports, &wire_path::of_lap(lap), terms, from);
-        let proposed = match reversed {
+        let theirs = wire_path::of_lap(lap);
+        let proposed = match wire_path::reverse_alternate(&self.ports, &theirs, terms, from) {
             None => Err(AprStatus::INVALID_GID),
-            Some((_, path)) if path.address == connection.primary.address => {
+            Some((_, path))
+                if wire_path::is_same_way(path.address, &connection.primary.address) =>
+            {
                 Err(AprStatus::IS_PRIMARY)
             }
             Some((_, path)) => Ok(path),
@@ -207,6 +216,7 @@ impl Cm {
         if let Some(alternate) = migration.alternate.take() {
             migration.last = None;
             (connection.primary, connection.peer) = (alternate, alternate.address);
+            self.outbox.reroute(id, alternate.address);
         }
     }
 }

@@ -27,7 +27,7 @@ struct Admitted {
 }
 
 fn fingerprint(req: &Req) -> Option<Fingerprint> {
-    Some((req.service_id(), req.local_qpn(), req.starting_psn()))
+    Some(Fingerprint::of_req(req.service_id(), req.local_qpn(), req.starting_psn()))
 }
 
 /// How the requester repeats. Its path's acknowledgement timeout covers the round trip.
@@ -79,11 +79,14 @@ impl Cm {
         if let Err(Mismatch::NoService) = found {
             return Err(RejReason::INVALID_SERVICE_ID);
         }
-        let reverse =
-            |path| wire_path::reverse(&self.ports, &path, (req.pkey(), req.path_mtu()), from);
-        let primary = reverse(req.primary_path()).ok_or(RejReason::INVALID_GID)?;
+        let terms = (req.pkey(), req.path_mtu());
+        let primary = wire_path::reverse_primary(&self.ports, &req.primary_path(), terms, from)
+            .ok_or(RejReason::INVALID_GID)?;
         let alternate = Some(req.alternate_path()).filter(|path| path.local_lid() != Lid(0));
-        let alternate = alternate.map(|path| reverse(path).ok_or(RejReason::INVALID_ALTERNATE_GID));
+        let alternate = alternate.map(|path| {
+            wire_path::reverse_alternate(&self.ports, &path, terms, from)
+                .ok_or(RejReason::INVALID_ALTERNATE_GID)
+        });
         let alternate = alternate.transpose()?;
         let found = found.map_err(|_| RejReason::CONSUMER)?;
         let transport = Transport::of(req);
@@ -137,6 +140,7 @@ impl Cm {
             responder_resources: req.responder_resources(),
             initiator_depth: req.initiator_depth(),
             rnr_retry_count: req.rnr_retry_count(),
+            ece_vendor: req.ece_vendor_id(),
         };
         // The PSN is chosen now, because the queue pair needs it before the REP is sent.
         let psn = Psn::from_low_bits(self.rng.u32(..));
@@ -205,7 +209,9 @@ impl Cm {
         let connection = self.connections.in_state(id, State::ReqReceived)?;
         let local = accepting_side(connection, offer);
         connection.local = local;
-        let ece = offer.ece.unwrap_or(Ece::NONE);
+        // librdmacm fails a connection whose REP names another vendor than its REQ did.
+        let ece = offer.ece.filter(|ece| ece.vendor == connection.remote.ece_vendor);
+        let ece = ece.unwrap_or(Ece::NONE);
         let mut rep = Rep::new();
         rep.set_local_comm_id(id)
             .set_remote_comm_id(connection.remote.id)
@@ -251,11 +257,13 @@ impl Cm {
 
 fn accepting_side(connection: &Connection, offer: &Offer) -> Side {
     let remote = &connection.remote;
+    // An XRC target only receives.
+    let can_issue = if connection.transport == Transport::Xrc { 0 } else { offer.initiator_depth };
     Side {
         qpn: offer.qpn,
         psn: offer.starting_psn.unwrap_or(connection.local.psn),
         responder_resources: offer.responder_resources.min(remote.initiator_depth),
-        initiator_depth: offer.initiator_depth.min(remote.responder_resources),
+        initiator_depth: can_issue.min(remote.responder_resources),
         rnr_retry_count: offer.rnr_retry_count.min(7),
         ..connection.local
     }

@@ -18,8 +18,8 @@ pub(super) fn set_info(rej: &mut Rej, info: &[u8]) {
 impl Cm {
     /// Refuses a request or a reply, with up to 148 bytes of private data.
     ///
-    /// It is no error if the peer has given up meanwhile: the outcome is the same. Linux ignores
-    /// [`RejReason::TIMEOUT`] from a listener.
+    /// It is no error if the peer has given up meanwhile: the outcome is the same. Do not refuse a
+    /// request with [`RejReason::TIMEOUT`]: its sender cannot match that, here as in Linux.
     pub fn reject(
         &mut self,
         now: Instant,
@@ -89,15 +89,13 @@ impl Cm {
             let theirs = if rej.message_rejected() == Subject::REQ { CommId(0) } else { theirs };
             self.connections.named(ours, theirs).ok_or(DropReason::UnknownConnection)?.local.id
         };
-        match self.state(id) {
-            Some(State::Timewait) => return Ok(Seen::Before),
-            Some(State::DreqReceived) => return Err(DropReason::WrongState),
-            _ => {}
+        let connection = self.connections.get_mut(id).ok_or(DropReason::UnknownConnection)?;
+        match connection.state {
+            State::Timewait => return Ok(Seen::Before),
+            State::DreqReceived => return Err(DropReason::WrongState),
+            // The RTU's private data must not come back in a DREP.
+            _ => connection.last_words = Box::default(),
         }
-        self.connections
-            .get_mut(id)
-            .into_iter()
-            .for_each(|ended| ended.last_words = Box::default());
         let info = ari[..rej.ari_length().into()].into();
         let private_data = PrivateData::new(&rej.private_data());
         self.finish(now, id, End::Rejected(Rejection { reason, info, private_data }), None);
@@ -107,7 +105,7 @@ impl Cm {
     /// A cancel for a REQ that we do not hold: it has ended here too, or it is still on its way.
     fn on_early_cancel(&mut self, now: Instant, guid: Guid, theirs: CommId) -> Handled {
         let late = Late::Req(guid, theirs);
-        if self.memory.recall(late, None).is_none() {
+        if theirs != CommId(0) && self.memory.recall(late, None).is_none() {
             let rej =
                 *Rej::new().set_remote_comm_id(theirs).set_reason(RejReason::STALE_CONNECTION);
             // Its sender no longer repeats it, so it can only be late by one trip.

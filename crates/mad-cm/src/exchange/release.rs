@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mad_agent::{Address, Instant};
 use mad_stats::DropReason;
-use mad_wire::cm::{CmMessage, Drep, Dreq, MessageKind};
+use mad_wire::cm::{CmMessage, Drep, Dreq, MessageKind, Rej, RejReason};
 use mad_wire::{CommId, Guid, Mad, Qpn};
 
 use super::{Handled, Seen};
@@ -78,7 +78,15 @@ impl Cm {
         let Some(old) = self.connections.take_remote_qpn(guid, qpn) else { return false };
         // The user hears of it now, since the next request for that queue pair will pass.
         self.tell_closed(old, End::Stale);
-        self.abandon(now, old);
+        match self.state(old) {
+            Some(State::ReqReceived | State::RepReceived | State::RepSent) => {
+                let rej = *Rej::new().set_reason(RejReason::STALE_CONNECTION);
+                self.refuse(now, old, rej, End::Stale);
+            }
+            Some(State::Established) => self.abandon(now, old),
+            // It is closing already, and a DREP still waits for the user to stop the queue pair.
+            _ => {}
+        }
         true
     }
 
@@ -124,12 +132,8 @@ impl Cm {
         let connection = self.connections.named(id, drep.local_comm_id());
         match connection.ok_or(DropReason::UnknownConnection)?.state {
             State::DreqSent => {
-                self.finish(
-                    now,
-                    id,
-                    End::Disconnected(PrivateData::new(&drep.private_data())),
-                    None,
-                );
+                let private_data = PrivateData::new(&drep.private_data());
+                self.finish(now, id, End::Disconnected(private_data), None);
                 Ok(Seen::First)
             }
             State::Timewait => Ok(Seen::Before),
