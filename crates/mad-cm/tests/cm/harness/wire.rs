@@ -1,0 +1,170 @@
+//! What happens to a MAD between two hosts.
+
+use mad_agent::Transmit;
+
+use super::*;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Packet {
+    pub sent: Duration,
+    pub from: usize,
+    pub kind: Kind,
+    pub to: Address,
+    pub mad: Mad,
+    /// The host that has the address, and the sender as that host sees it.
+    pub arrival: Option<(usize, Address)>,
+    pub is_lost: bool,
+}
+
+/// Faults at random: each rate is in percent.
+pub struct Chaos {
+    pub rng: fastrand::Rng,
+    pub loss: u8,
+    pub duplication: u8,
+    pub max_delay_ms: u64,
+}
+
+/// Changes a MAD, and the delay of each of its copies.
+type Fault = Box<dyn FnMut(&mut Mad, &mut Vec<Duration>)>;
+
+/// A receive queue from which one MAD is taken each `service_time`. What overflows it is lost.
+#[derive(Clone, Copy)]
+struct Queue {
+    depth: u32,
+    service_time: Duration,
+    empty_at: Instant,
+}
+
+#[derive(Default)]
+pub struct Wire {
+    pub log: Vec<Packet>,
+    pub chaos: Option<Chaos>,
+    pub overflows: usize,
+    faults: Vec<(Kind, usize, Fault)>,
+    queues: [Option<Queue>; 3],
+    shown: usize,
+}
+
+impl Wire {
+    pub fn lose(&mut self, kind: Kind, count: usize) {
+        self.faults.push((kind, count, Box::new(|_, copies| copies.clear())));
+    }
+
+    pub fn duplicate(&mut self, kind: Kind) {
+        self.faults.push((kind, 1, Box::new(|_, copies| copies.push(Duration::ZERO))));
+    }
+
+    pub fn delay(&mut self, kind: Kind, count: usize, time: Duration) {
+        self.faults.push((kind, count, Box::new(move |_, copies| copies.fill(time))));
+    }
+
+    /// Changes the next `M`.
+    pub fn edit<M: CmMessage>(&mut self, change: impl Fn(&mut M) -> &mut M + 'static) {
+        self.faults.push((M::KIND, 1, Box::new(move |mad, _| _ = change(mad.body_mut()))));
+    }
+
+    /// Ends all chosen faults.
+    pub fn heal(&mut self) {
+        self.faults.clear();
+    }
+
+    pub fn limit_queue(&mut self, host: usize, depth: u32, service_time: Duration) {
+        self.queues[host] = Some(Queue { depth, service_time, empty_at: Instant::ZERO });
+    }
+
+    /// The copies of `transmit` that arrive, and when.
+    pub(super) fn carry(
+        &mut self,
+        now: Instant,
+        from: usize,
+        Transmit { to, mut mad, .. }: Transmit,
+        hosts: &[Host],
+    ) -> Vec<(Instant, Packet)> {
+        let kind = Kind::from_attribute_id(mad.header.attribute_id()).unwrap();
+        let arrival = route(hosts, from, &to);
+        let mut copies = vec![Duration::ZERO];
+        if let Some(Chaos { rng, loss, duplication, max_delay_ms }) = &mut self.chaos {
+            let count =
+                usize::from(rng.u8(..100) >= *loss) + usize::from(rng.u8(..100) < *duplication);
+            copies = (0..count).map(|_| ms(rng.u64(..=*max_delay_ms))).collect();
+        }
+        let applies = |(of, count, _): &&mut (Kind, usize, Fault)| *of == kind && *count > 0;
+        if let Some((_, count, fault)) = self.faults.iter_mut().find(applies) {
+            *count -= 1;
+            fault(&mut mad, &mut copies);
+        }
+        let arrivals: Vec<Instant> = copies
+            .into_iter()
+            .filter_map(|delay| self.through_queue(arrival?.0, now + delay))
+            .collect();
+        let (sent, is_lost) = (now - Instant::ZERO, arrivals.is_empty());
+        let packet = Packet { sent, from, kind, to, mad, arrival, is_lost };
+        self.log.push(packet);
+        arrivals.into_iter().map(|at| (at, packet)).collect()
+    }
+
+    fn through_queue(&mut self, host: usize, at: Instant) -> Option<Instant> {
+        let Some(queue) = &mut self.queues[host] else { return Some(at) };
+        if queue.empty_at - at >= queue.service_time * queue.depth {
+            self.overflows += 1;
+            return None;
+        }
+        queue.empty_at = queue.empty_at.max(at) + queue.service_time;
+        Some(queue.empty_at)
+    }
+
+    /// What was sent since this was last asked, such as `A:REQ(lost) A:REQ B:REJ8`.
+    pub fn ladder(&mut self) -> String {
+        let rung = |packet: &Packet| {
+            let reason = (packet.kind == Kind::Rej).then(|| packet.mad.body::<Rej>().reason().0);
+            let reason = reason.map(|code| code.to_string()).unwrap_or_default();
+            let lost = if packet.is_lost { "(lost)" } else { "" };
+            format!("{}:{}{reason}{lost}", ["A", "B", "C"][packet.from], packet.kind)
+        };
+        let shown = std::mem::replace(&mut self.shown, self.log.len());
+        self.log[shown..].iter().map(rung).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn all(&self, kind: Kind) -> impl DoubleEndedIterator<Item = &Packet> {
+        self.log.iter().filter(move |packet| packet.kind == kind)
+    }
+
+    /// The times between one `kind` and the next.
+    pub fn gaps(&self, kind: Kind) -> Vec<Duration> {
+        let times = || self.all(kind).map(|packet| packet.sent);
+        times().zip(times().skip(1)).map(|(first, second)| second - first).collect()
+    }
+
+    #[track_caller]
+    pub fn last_packet(&self, kind: Kind) -> Packet {
+        *self.all(kind).next_back().expect("no such message was sent")
+    }
+
+    #[track_caller]
+    pub fn last<M: CmMessage>(&self) -> M {
+        *self.last_packet(M::KIND).mad.body()
+    }
+}
+
+/// Finds the receiver, and makes the address that umad would give it.
+fn route(hosts: &[Host], from: usize, to: &Address) -> Option<(usize, Address)> {
+    let source = hosts[from].ports.iter().find(|port| port.id == to.port)?;
+    let has_address = |port: &Port| match port.is_roce() {
+        true => to.grh.is_some_and(|grh| port.find_gid(grh.remote).is_some()),
+        false => to.lid.0 >> port.lmc == port.lid.0 >> port.lmc,
+    };
+    let (host, port) = hosts.iter().enumerate().find_map(|(index, host)| {
+        Some((index, host.ports.iter().find(|port| has_address(port))?))
+    })?;
+    let mut sender = match to.grh {
+        Some(grh) => Address::global(port.id, port.find_gid(grh.remote)?, grh.local.gid),
+        None => Address::new(port.id, Lid(0)),
+    };
+    sender.pkey_index = port.pkey_index(source.pkeys[usize::from(to.pkey_index)])?;
+    if !port.is_roce() {
+        sender.lid = Lid(source.lid.0 | u16::from(to.path_bits));
+        (sender.sl, sender.path_bits) = (to.sl, port.path_bits(to.lid));
+        sender.grh.iter_mut().for_each(|grh| grh.hop_limit = 255);
+    }
+    Some((host, sender))
+}
