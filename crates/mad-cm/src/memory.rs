@@ -10,7 +10,6 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use mad_agent::{Instant, Timers};
 use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
 
-use crate::pacer::Peer;
 use crate::private_data::without_padding;
 
 /// The message that may still come.
@@ -20,12 +19,12 @@ pub(crate) enum Late {
     Req(Guid, CommId),
     /// A REP for this ID of ours.
     Rep(CommId),
-    /// A SIDR_REQ from this sender with this request ID.
-    SidrReq(Peer, CommId),
+    /// A SIDR_REQ from this sender with this request ID. In full they would triple every key.
+    SidrReq(Fingerprint),
 }
 
 /// Tells a repeat from a new request whose sender reuses the ID, as simple ones do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Fingerprint(u64);
 
 impl Fingerprint {

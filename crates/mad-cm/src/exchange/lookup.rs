@@ -31,7 +31,7 @@ struct Question {
 impl Question {
     /// The message has no GUID, so its sender is known by its address.
     fn key(&self) -> Late {
-        Late::SidrReq(Peer::from(&self.from), self.request_id)
+        Late::SidrReq(Fingerprint::of((Peer::from(&self.from), self.request_id)))
     }
 
     /// The message has no timeouts either, so we assume Linux's.
