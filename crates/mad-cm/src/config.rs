@@ -13,8 +13,8 @@ use mad_wire::{Class, MadHeader, Method, TimeoutExp};
 pub struct Config {
     /// The class that the CM speaks on.
     pub mode: Mode,
-    /// How many unanswered REQs and DREQs one peer gets at a time; more wait their turn.
-    /// The default of 128 leaves room in a receive queue of 512.
+    /// How many unanswered REQs, DREQs, LAPs and SIDR_REQs one peer gets at a time; more wait their
+    /// turn. The default of 128 leaves room in a receive queue of 512.
     pub window: usize,
     /// The time that our MRA asks for. The default is Linux's, about 69 s.
     pub mra_timeout: TimeoutExp,

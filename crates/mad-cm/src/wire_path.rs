@@ -67,6 +67,16 @@ pub(crate) fn reverse_alternate(
     reverse(ports, theirs, terms, from, theirs.hop_limit())
 }
 
+/// Where a listener sends its messages: to the REQ's sender, and as in Linux in the traffic class
+/// and flow of the `path`. Over IPv4, umad does not tell those of the packet.
+pub(crate) fn way_back(from: &Address, path: &Path) -> Address {
+    let mut address = *from;
+    if let Some(grh) = &mut address.grh {
+        (grh.traffic_class, grh.flow_label) = (path.traffic_class, path.flow_label);
+    }
+    address
+}
+
 /// Whether packets go the same way. The two ends of one path need not agree on its hop limit.
 pub(crate) fn is_same_way(mut one: Address, other: &Address) -> bool {
     if let (Some(one), Some(other)) = (&mut one.grh, other.grh) {

@@ -151,7 +151,7 @@ impl Cm {
             role: Role::Passive { listener, service_id },
             local: Side { id, guid: from.port.guid, psn, ..Side::default() },
             remote,
-            peer: *from,
+            peer: wire_path::way_back(from, &path),
             transport,
             retry_count: req.retry_count(),
             pkey: path.pkey,

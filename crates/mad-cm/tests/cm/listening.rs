@@ -71,6 +71,20 @@ fn the_listener_learns_both_addresses_and_the_way_back() {
 }
 
 #[test]
+fn the_listeners_messages_keep_to_the_traffic_class_and_flow_of_the_path() {
+    let mut net = Net::roce();
+    let (service, mut route) = net.target(A, B);
+    (route.path.traffic_class, route.path.flow_label) = (0x68, 0x12345);
+    let a = net.try_connect(A, (service, route), |_| {}).unwrap();
+    let b = net.complete(a);
+    net.disconnect(B, b);
+    for kind in [Kind::Rep, Kind::Dreq] {
+        let grh = net.wire.last_packet(kind).to.grh.unwrap();
+        assert_eq!((grh.traffic_class, grh.flow_label), (0x68, 0x12345));
+    }
+}
+
+#[test]
 fn a_bad_ip_header_or_transport_is_refused_as_rdma_cm_refuses_it() {
     let changes: [fn(&mut Req) -> &mut Req; 3] = [
         |req| req.set_private_data([0x10; 92]),
