@@ -18,5 +18,6 @@ mod lookups;
 mod ports;
 mod random;
 mod rejects;
+mod states;
 mod teardown;
 mod timers;
