@@ -1,8 +1,11 @@
 //! Why a port cannot do what was asked.
 
+use std::fmt::Display;
+use std::net::IpAddr;
+
 use mad_agent::{PortState, Registration};
 use mad_stats::DropReason;
-use mad_wire::{Gid, PortId};
+use mad_wire::{Gid, Guid, PortId};
 
 use crate::Destination;
 
@@ -65,16 +68,75 @@ pub enum Error {
     )]
     UnknownGid { port: String, gid: Gid },
 
+    #[error(
+        "{port} has no umad device, so it carries no MADs; iWARP and usNIC ports never do. \
+         Use an InfiniBand or RoCE port"
+    )]
+    NoMads { port: String },
+
+    #[error(
+        "{path} does not exist, although sysfs names it; in a container, pass it in, \
+         as with `--device /dev/infiniband`"
+    )]
+    NoDeviceFile { path: String },
+
+    #[error(
+        "the node GUID of {port} is zero, so peers cannot tell it from others; \
+         give it one (a virtual function: `ip link set PF vf N node_guid GUID`, or a MAC address)"
+    )]
+    ZeroGuid { port: String },
+
+    #[error(
+        "{port} and {other} have the same node GUID {guid}, so nobody can tell them apart; \
+         remove one, or give it another GUID (Soft-RoCE: another MAC address)"
+    )]
+    DuplicateGuid { port: String, other: String, guid: Guid },
+
+    #[error(
+        "the way to {destination} is by {interface}, which is down; \
+         check its link, or run `ip link set {interface} up`"
+    )]
+    InterfaceDown { destination: Destination, interface: String },
+
+    #[error("{0} is link-local, so it needs its interface; write it as {0}%INTERFACE")]
+    NoScope(Destination),
+
+    #[error(
+        "the route to {destination} starts at {address}, for which {port} has no GID that reaches \
+         it; give the route a `src` that `madstack ports` lists (as RoCE v2, to pass a router)"
+    )]
+    NoSourceGid { destination: Destination, address: IpAddr, port: String },
+
+    #[error(
+        "cannot find the GID of {0}: this host's InfiniBand ports have no IPoIB interface. \
+         Connect by GID or LID, give an address map, or run `modprobe ib_ipoib`"
+    )]
+    NoIpoib(Destination),
+
+    #[error(
+        "cannot find the GID of {0}: it is behind an IP router, where IPoIB does not see it. \
+         Connect by GID or LID, or give an address map"
+    )]
+    BeyondIpoib(Destination),
+
+    #[error("{limit} {what} already, which is the limit; try again in a few seconds")]
+    Overloaded { limit: usize, what: &'static str },
+
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: String },
 }
 
 impl Error {
+    pub(crate) fn system(action: impl Display, cause: impl Display) -> Self {
+        Self::System { action: action.to_string(), cause: cause.to_string() }
+    }
+
     /// The counter for a MAD that was not sent because of this.
     pub const fn drop_reason(&self) -> DropReason {
         match self {
             Self::NoRoute(_) | Self::Unreachable(_) => DropReason::Unreachable,
             Self::UnknownGid { .. } => DropReason::UnknownGid,
+            Self::Overloaded { .. } => DropReason::Overload,
             _ => DropReason::SendFailed,
         }
     }

@@ -1,15 +1,25 @@
 //! Local ports, and the way that MADs enter and leave a stack.
 //!
 //! A [`Transport`] carries MADs and never waits. Its [`Scheduler`] has the clock, and does all the
-//! waiting. The `mad-sim` crate implements both on a simulated fabric.
+//! waiting. [`UmadTransport`] is the transport of a Linux host, and of a process under ibsim's
+//! preload. The `mad-sim` crate implements both traits on a simulated fabric.
+//!
+//! ```
+//! match mad_port::list_ports() {
+//!     Ok(ports) => ports.iter().for_each(|port| println!("{port} is {}", port.state)),
+//!     Err(cause) => println!("{cause}"),
+//! }
+//! ```
 #![forbid(unsafe_code)]
 
 mod error;
 mod route;
 mod scheduler;
 mod transport;
+mod umad;
 
 pub use error::Error;
 pub use route::{Destination, IpRoute};
 pub use scheduler::{Driver, Scheduler};
 pub use transport::{Input, Sent, Transport};
+pub use umad::{UmadTransport, list_ports};

@@ -1,0 +1,137 @@
+//! An open port.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use mad_agent::Registration;
+use mad_wire::{Class, Method, Qpn};
+use umad_sys::Issm;
+
+use super::agents::Agents;
+use super::device::{Device, Opener, is_removal, open_error};
+use super::sysfs::{Found, Sysfs};
+use crate::Error;
+
+/// What the kernel's `ib_cm` registers.
+const KERNEL_CM: Registration = Registration::new(Class::CM, 2).method(Method::SEND);
+
+/// The agents of a port's two queue pairs, of which at least one is open.
+#[derive(Debug)]
+pub(super) struct Endpoint {
+    /// One, or two where SMI and GSI are apart.
+    pub(super) devices: Vec<Arc<dyn Device>>,
+    /// `None` if the port has no QP0.
+    smi: Option<Result<Agents, Error>>,
+    gsi: Option<Result<Agents, Error>>,
+    issm: Option<Issm>,
+}
+
+impl Endpoint {
+    /// Opens the port, and corrects its capabilities by what the kernel says.
+    pub(super) fn open(found: &mut Found, opener: &dyn Opener) -> Result<Self, Error> {
+        let files = found.files.clone()?;
+        let open = |path: &Path| opener.open(path).map_err(|error| open_error(path, &error));
+        let gsi = open(&files.gsi);
+        let smi = files.smi.map(|path| if path == files.gsi { gsi.clone() } else { open(&path) });
+        let mut devices: Vec<_> = smi.iter().chain([&gsi]).flatten().cloned().collect();
+        devices.dedup_by(|a, b| Arc::ptr_eq(a, b));
+
+        let agents = |device: Result<_, Error>, qpn: Qpn| {
+            let failed = |error| Error::system(format_args!("open {}", found.port), error);
+            match device.map(|device| Agents::open(device, qpn)) {
+                Ok(Err(error)) if error.raw_os_error() == Some(libc::EPROTONOSUPPORT) => None,
+                opened => Some(opened.and_then(|agents| agents.map_err(failed))),
+            }
+        };
+        let (smi, gsi) = (smi.and_then(|smi| agents(smi, Qpn::SMI)), agents(gsi, Qpn::GSI));
+        let capabilities = &mut found.port.capabilities;
+        capabilities.has_smi = smi.is_some();
+        capabilities.has_cm = gsi.is_some();
+        capabilities.has_sa &= gsi.is_some();
+
+        let mut endpoint = Self { devices, smi, gsi, issm: None };
+        if !matches!(endpoint.smi, Some(Ok(_))) {
+            endpoint.agents(found, Qpn::GSI)?;
+        }
+        Ok(endpoint)
+    }
+
+    pub(super) fn agents(&mut self, found: &Found, qpn: Qpn) -> Result<&mut Agents, Error> {
+        match if qpn == Qpn::SMI { &mut self.smi } else { &mut self.gsi } {
+            Some(agents) => agents.as_mut().map_err(|error| error.clone()),
+            None if qpn == Qpn::SMI => Err(no_smi(found)),
+            None => Err(Error::system(
+                format_args!("use general services on {}", found.port),
+                "it has only QP0; choose another port",
+            )),
+        }
+    }
+
+    pub(super) fn claim(
+        &mut self,
+        found: &Found,
+        sysfs: &Sysfs,
+        registration: Registration,
+    ) -> Result<(), Error> {
+        let claimed = self.agents(found, registration.class.qpn())?.claim(registration);
+        let port = || found.port.to_string();
+        let refused = |cause: &dyn std::fmt::Display| {
+            Error::system(format_args!("receive {registration} on {}", found.port), cause)
+        };
+        claimed.map_err(|error| match error.raw_os_error() {
+            _ if is_removal(&error) => Error::PortGone(found.port.id),
+            Some(libc::EINVAL) if registration.overlaps(&KERNEL_CM) && sysfs.has_ib_cm(found) => {
+                Error::KernelHoldsCm { port: port(), users: sysfs.ib_cm_users() }
+            }
+            Some(libc::EINVAL) => match why_invalid(&registration) {
+                Some(cause) => refused(&cause),
+                None => Error::Taken { port: port(), registration },
+            },
+            Some(libc::ENOMEM) => {
+                refused(&"Linux allows 32 agents to a port, and 8 vendors to a class; close some")
+            }
+            _ => refused(&error),
+        })
+    }
+
+    pub(super) fn set_is_sm(&mut self, found: &Found, is_sm: bool) -> Result<(), Error> {
+        if !is_sm {
+            self.issm = None;
+        } else if self.issm.is_none() {
+            self.agents(found, Qpn::SMI)?;
+            let path = found.files.clone()?.issm.ok_or_else(|| no_smi(found))?;
+            self.issm = Some(Issm::open(&path).map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock => Error::system(
+                    format_args!("mark {} as a subnet manager's", found.port),
+                    "another subnet manager runs on it; stop that one, or choose another port",
+                ),
+                _ => open_error(&path, &error),
+            })?);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn no_smi(found: &Found) -> Error {
+    let cause = if found.port.is_roce() {
+        "RoCE has no subnet management; use an InfiniBand port"
+    } else {
+        "it is denied QP0, as virtual functions are; use the physical function's port"
+    };
+    Error::NoSmi { port: found.port.to_string(), cause }
+}
+
+/// The causes of `EINVAL` other than a method that has an owner.
+fn why_invalid(registration: &Registration) -> Option<&'static str> {
+    let Registration { class, class_version, oui, .. } = *registration;
+    if class.0 >= 0x50 && class != Class::SUBNET_DIRECTED {
+        Some("Linux takes no class above 0x4f")
+    } else if class_version > 0x82 {
+        Some("Linux takes no class version above 130")
+    } else if class.has_oui() && oui.is_none_or(|oui| oui.get() == 0) {
+        Some("the classes 0x30 to 0x4f need a vendor's OUI")
+    } else {
+        None
+    }
+}
