@@ -63,8 +63,8 @@ impl Fabric {
     pub fn add_host(&self, name: &str) -> Host {
         let mut world = self.lock();
         let host = world.add_machine(name.into());
-        world.add_roce_port(host);
-        Host::new(self, &world, host)
+        world.add_roce_port(host, "sim0");
+        Host::find(self, &world, host).expect("the host has a port")
     }
 
     /// The time, which starts at [`Instant::ZERO`].
@@ -121,15 +121,18 @@ impl Fabric {
         drop(replaced);
     }
 
-    /// Sends any 256 bytes from one host's IPv4 address to another's, untouched by umad and faults.
+    /// Sends any 256 bytes from one host to another, untouched by umad and by faults. They go by
+    /// IPv4 address, or on InfiniBand by LID.
     pub fn inject(&self, from: &Host, to: &Host, mad: Mad) {
         from.assert_on(self);
         to.assert_on(self);
         let mut world = self.lock();
         let sender = &world.ports[from.port].info;
         let [local, remote] = [from, to].map(|host| Gid(host.ipv4().to_ipv6_mapped().octets()));
-        let address =
-            Address::global(sender.id, sender.find_gid(local).unwrap_or_default(), remote);
+        let address = match sender.find_gid(local) {
+            Some(local) => Address::global(sender.id, local, remote),
+            None => Address::new(sender.id, world.ports[to.port].info.lid),
+        };
         world.inject(from.port, &address, &mad);
     }
 

@@ -5,6 +5,9 @@
 //! blocks moves the whole fabric on, and the clock jumps to the next deadline. [`Faults`] lose,
 //! repeat, delay and reorder MADs, and a trace of [`Packet`]s shows what became of each.
 //!
+//! [`Fabric::add_host`] adds a RoCE host. [`Fabric::from_topology`] makes an InfiniBand subnet, with
+//! switches, an SMA and a PMA on each node, and on request a subnet manager and an SA.
+//!
 //! ```
 //! use mad_sim::{Fabric, Fate};
 //! use mad_wire::cm::{CmMessage, Dreq};
@@ -21,10 +24,11 @@
 #![forbid(unsafe_code)]
 
 mod agenda;
-mod ethernet;
 mod fabric;
 mod faults;
 mod host;
+mod infiniband;
+mod ip;
 mod machine;
 mod scheduler;
 mod tasks;

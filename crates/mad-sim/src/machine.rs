@@ -1,11 +1,9 @@
 //! A host's ports, and the things that befall a host.
 
-use std::task::Poll;
-
 use mad_agent::{Port, PortState};
-use mad_port::{Destination, Error, Input, IpRoute};
+use mad_port::Input;
+use mad_topology::PortRef;
 
-use crate::ethernet;
 use crate::umad::ProcessId;
 use crate::wire::ReceiveQueue;
 use crate::world::World;
@@ -29,6 +27,8 @@ pub(crate) struct LocalPort {
     pub(crate) host: HostIndex,
     pub(crate) info: Port,
     pub(crate) queue: ReceiveQueue,
+    /// Its place in the topology, if it is InfiniBand.
+    pub(crate) on_subnet: Option<PortRef>,
 }
 
 impl World {
@@ -37,9 +37,12 @@ impl World {
         self.hosts.len() - 1
     }
 
-    pub(crate) fn add_port(&mut self, host: HostIndex, info: Port) {
+    pub(crate) fn add_port(&mut self, host: HostIndex, info: Port, on_subnet: Option<PortRef>) {
+        if self.hosts[host].has_device && !self.hosts[host].processes.is_empty() {
+            self.tell_host(host, &Input::PortAdded(info.clone()));
+        }
         self.hosts[host].ports.push(self.ports.len());
-        self.ports.push(LocalPort { host, info, queue: ReceiveQueue::default() });
+        self.ports.push(LocalPort { host, info, queue: ReceiveQueue::default(), on_subnet });
     }
 
     fn tell_host(&mut self, host: HostIndex, input: &Input) {
@@ -60,6 +63,9 @@ impl World {
     }
 
     pub(crate) fn set_link_up(&mut self, port: PortIndex, is_up: bool) {
+        if let Some(at) = self.ports[port].on_subnet {
+            return self.set_all_plugged(at.node, is_up);
+        }
         let state = if is_up { PortState::Active } else { PortState::Down };
         self.change_port(port, |info| info.state = state);
     }
@@ -95,26 +101,5 @@ impl World {
             self.forget_neighbours(port);
         }
         self.restore_device(host);
-    }
-
-    pub(crate) fn resolve(
-        &mut self,
-        process: ProcessId,
-        destination: Destination,
-    ) -> Poll<Result<IpRoute, Error>> {
-        let host = &self.hosts[self.processes[process].host];
-        let port = host.ports[0];
-        let info = &self.ports[port].info;
-        Poll::Ready(Err(if destination.ip.is_loopback() {
-            Error::NotRdma { destination, interface: "lo".into() }
-        } else if !ethernet::is_on_link(destination.ip) {
-            Error::NoRoute(destination)
-        } else if self.ports_of(process).is_empty() {
-            Error::PortGone(info.id)
-        } else if info.state != PortState::Active {
-            Error::PortDown { port: info.to_string(), state: info.state }
-        } else {
-            return self.resolve_on_ethernet(process, port, destination);
-        }))
     }
 }

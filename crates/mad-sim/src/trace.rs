@@ -39,7 +39,7 @@ pub enum Fate {
     Lost,
     /// The receive queue was full.
     Overflowed,
-    /// There was no way to the receiver, or one end was mute, down or restarting.
+    /// No route or partition led to the receiver, or one end was mute, down or restarting.
     Unreachable,
     /// It arrived, but nobody had claimed the request or waited for the response.
     Unclaimed,

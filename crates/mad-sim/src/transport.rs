@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use mad_agent::{Instant, Port, Registration, Transmit};
 use mad_port::{Destination, Error, Input, IpRoute, Scheduler, Sent, Transport};
-use mad_wire::{Class, PortId};
+use mad_wire::PortId;
 
 use crate::machine::HostIndex;
 use crate::scheduler::{Shared, SimScheduler};
@@ -46,7 +46,13 @@ impl Transport for SimTransport {
 
     fn ports(&self) -> Vec<Port> {
         let world = self.shared.lock();
-        world.ports_of(self.process).iter().map(|&port| world.ports[port].info.clone()).collect()
+        let mut ports: Vec<_> = world
+            .ports_of(self.process)
+            .iter()
+            .map(|&port| world.ports[port].info.clone())
+            .collect();
+        ports.sort_by(|one, other| one.device.cmp(&other.device));
+        ports
     }
 
     fn claim(&mut self, port: PortId, registration: Registration) -> Result<(), Error> {
@@ -57,8 +63,8 @@ impl Transport for SimTransport {
         self.shared.lock().release(self.process, port, registration);
     }
 
-    fn set_is_sm(&mut self, port: PortId, _is_sm: bool) -> Result<(), Error> {
-        self.shared.lock().port_for(self.process, port, Class::SUBNET_LID_ROUTED).map(drop)
+    fn set_is_sm(&mut self, port: PortId, is_sm: bool) -> Result<(), Error> {
+        self.shared.lock().set_is_sm(self.process, port, is_sm)
     }
 
     fn resolve(&mut self, _now: Instant, destination: Destination) -> Poll<Result<IpRoute, Error>> {

@@ -77,6 +77,7 @@ impl World {
 
     /// Ends the claims and the requests of a process, and loses the MADs that it has not read.
     pub(crate) fn drop_agents(&mut self, id: ProcessId) {
+        self.resign(id);
         let process = &mut self.processes[id];
         process.claims.clear();
         process.agents.clear();
@@ -139,7 +140,11 @@ impl World {
         }
     }
 
-    fn owners(&self, port: PortIndex, wanted: Registration) -> impl Iterator<Item = ProcessId> {
+    pub(crate) fn owners(
+        &self,
+        port: PortIndex,
+        wanted: Registration,
+    ) -> impl Iterator<Item = ProcessId> {
         self.host_of(port).processes.iter().copied().filter(move |&process| {
             let claims = &self.processes[process].claims;
             claims.iter().any(|(on, held)| *on == port && held.overlaps(&wanted))
@@ -149,7 +154,7 @@ impl World {
     pub(crate) fn send(&mut self, process: ProcessId, transmit: &Transmit) -> Result<Sent, Error> {
         let port = self.port_for(process, transmit.to.port, transmit.mad.header.class())?;
         let info = &self.ports[port].info;
-        if info.state != PortState::Active {
+        if info.state != PortState::Active && transmit.mad.header.class().qpn() != Qpn::SMI {
             return Err(Error::PortDown { port: info.to_string(), state: info.state });
         }
         match transmit.to.grh {
@@ -157,7 +162,7 @@ impl World {
                 return Err(Error::UnknownGid { port: info.to_string(), gid: grh.local.gid });
             }
             _ if info.is_roce() && self.park(process, port, transmit)? => return Ok(Sent::Parked),
-            _ => {}
+            _ => self.check_on_subnet(port, transmit)?,
         }
         self.post(process, port, transmit);
         Ok(Sent::Now)

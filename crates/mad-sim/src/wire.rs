@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use mad_agent::{Address, PortState};
-use mad_wire::Mad;
+use mad_topology::PortRef;
+use mad_wire::{Mad, Qpn};
 
 use crate::agenda::Slot;
 use crate::machine::PortIndex;
@@ -19,6 +20,8 @@ pub(crate) struct Flight {
     /// The sender, as the receiver sees it.
     pub(crate) from: Address,
     pub(crate) mad: Mad,
+    /// On InfiniBand, the port by which it enters the node.
+    pub(crate) entry: Option<PortRef>,
     pub(crate) packet: Option<PacketId>,
 }
 
@@ -76,8 +79,11 @@ impl World {
     }
 
     fn route(&mut self, port: PortIndex, to: &Address, mad: &Mad) -> Option<Box<Flight>> {
-        let (to, from) = self.route_on_ethernet(to).filter(|_| self.ports[port].info.is_roce())?;
-        Some(Box::new(Flight { to, from, mad: *mad, packet: None }))
+        match self.ports[port].on_subnet {
+            Some(from) => self.route_on_subnet(from, to, mad),
+            None => self.route_on_ethernet(to, mad),
+        }
+        .map(Box::new)
     }
 
     /// The packet, if the trace or a filter wants it.
@@ -99,8 +105,13 @@ impl World {
 
     pub(crate) fn arrive(&mut self, flight: Box<Flight>) {
         let (port, host) = (flight.to, self.host_of(flight.to));
-        if host.is_mute || !host.has_device || self.ports[port].info.state == PortState::Down {
+        // A port that is down still answers its own host's SMPs.
+        let is_down = self.ports[port].info.state == PortState::Down
+            && flight.mad.header.class().qpn() != Qpn::SMI;
+        if host.is_mute || !host.has_device || is_down {
             return self.trace.conclude(flight.packet, Fate::Unreachable);
+        } else if self.serve_in_node(&flight) {
+            return self.trace.conclude(flight.packet, Fate::Delivered);
         }
         let queue = &mut self.ports[port].queue;
         if queue.waiting.len() >= queue.depth {

@@ -8,8 +8,9 @@ use mad_wire::Gid;
 
 use crate::Faults;
 use crate::agenda::{Agenda, Clock, Slot};
-use crate::ethernet::Ethernet;
 use crate::faults::Losses;
+use crate::infiniband::Subnet;
+use crate::ip::Network;
 use crate::machine::{LocalPort, Machine, PortIndex};
 use crate::tasks::{TaskId, Tasks};
 use crate::trace::Trace;
@@ -49,7 +50,8 @@ pub(crate) struct World {
     pub(crate) ports: Vec<LocalPort>,
     pub(crate) processes: Vec<Process>,
     pub(crate) agents_issued: u32,
-    pub(crate) ethernet: Ethernet,
+    pub(crate) network: Network,
+    pub(crate) subnet: Subnet,
     pub(crate) faults: Faults,
     pub(crate) losses: Losses,
     pub(crate) trace: Trace,
@@ -68,7 +70,8 @@ impl World {
             ports: Vec::new(),
             processes: Vec::new(),
             agents_issued: 0,
-            ethernet: Ethernet::default(),
+            network: Network::default(),
+            subnet: Subnet::default(),
             faults: Faults::default(),
             losses: Losses::default(),
             trace: Trace::default(),

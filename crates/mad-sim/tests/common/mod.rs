@@ -1,6 +1,8 @@
 //! Bare transports, used as a stack would.
 #![allow(dead_code, reason = "each test file uses a part")]
 
+pub(crate) mod client;
+
 use std::net::{IpAddr, SocketAddr};
 use std::task::Poll;
 

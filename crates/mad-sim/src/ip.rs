@@ -1,4 +1,4 @@
-//! One Ethernet segment: addresses, routes and neighbour discovery.
+//! The IP network, on Ethernet or IPoIB: addresses, routes and neighbour discovery.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -9,13 +9,14 @@ use mad_agent::{
     Address, Capabilities, GidEntry, GidKind, Instant, Interface, Path, Port, PortState, Transmit,
 };
 use mad_port::{Destination, Error, Input, IpRoute};
-use mad_wire::{Gid, Guid, PKey, PortId};
+use mad_wire::{Gid, Guid, Mad, PKey, PortId};
 
 use crate::machine::{HostIndex, PortIndex};
 use crate::umad::ProcessId;
+use crate::wire::Flight;
 use crate::world::{Event, World};
 
-/// The index of each host's one Ethernet interface.
+/// The index of each host's one interface.
 const INTERFACE: u32 = 2;
 const HOP_LIMIT: u8 = 64;
 const IPV6_PREFIX: u64 = 0x2001_0db8 << 32;
@@ -36,7 +37,7 @@ pub(crate) fn addresses(number: u32) -> (Ipv4Addr, Ipv6Addr) {
     (ipv4.into(), Gid::new(IPV6_PREFIX, Guid(u64::from(number) + 1)).0.into())
 }
 
-pub(crate) fn is_on_link(ip: IpAddr) -> bool {
+fn is_on_link(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(v4) => matches!(v4.octets(), [192, 0, 2, _] | [198, 18 | 19, ..]),
         IpAddr::V6(_) => matches!(Gid::from(ip).prefix(), IPV6_PREFIX | Gid::DEFAULT_PREFIX),
@@ -44,7 +45,7 @@ pub(crate) fn is_on_link(ip: IpAddr) -> bool {
 }
 
 #[derive(Default)]
-pub(crate) struct Ethernet {
+pub(crate) struct Network {
     owners: BTreeMap<Gid, PortIndex>,
     last_heard: BTreeMap<(PortIndex, Gid), Instant>,
     searches: BTreeMap<(PortIndex, Gid), Search>,
@@ -63,53 +64,101 @@ fn destination(gid: Gid) -> Destination {
 }
 
 impl World {
-    pub(crate) fn add_roce_port(&mut self, host: HostIndex) {
+    pub(crate) fn add_roce_port(&mut self, host: HostIndex, device: &str) {
         let guid = Guid(0x0200_00ff_fe00_0001 + host as u64);
         let (ipv4, ipv6) = addresses(host as u32);
         let gids =
             [Gid::new(Gid::DEFAULT_PREFIX, guid), IpAddr::V4(ipv4).into(), Gid(ipv6.octets())];
         let mut port = Port::default();
         port.id = PortId { guid, number: 1 };
-        port.device = "sim0".into();
+        port.device = device.into();
         port.capabilities = Capabilities::ROCE;
         port.state = PortState::Active;
         port.pkeys = vec![PKey::DEFAULT];
         port.interfaces = vec![Interface::new(INTERFACE, "eth0", 1500)];
         for (index, gid) in (0..).zip(gids) {
             port.gids.push(GidEntry::new(index, gid, GidKind::RoceV2, INTERFACE));
-            self.ethernet.owners.insert(gid, self.ports.len());
+            self.network.owners.insert(gid, self.ports.len());
         }
-        self.add_port(host, port);
+        self.add_port(host, port, None);
     }
 
-    /// The port that has the address `to`, and the sender as that port sees it.
-    pub(crate) fn route_on_ethernet(&self, to: &Address) -> Option<(PortIndex, Address)> {
+    pub(crate) fn add_ipoib(&mut self, port: PortIndex) {
+        let (ipv4, ipv6) = addresses(self.ports[port].host as u32);
+        self.network
+            .owners
+            .extend([IpAddr::V4(ipv4), IpAddr::V6(ipv6)].map(|ip| (ip.into(), port)));
+        self.change_port(port, |info| {
+            info.interfaces = vec![Interface::new(INTERFACE, "ib0", 2044)]
+        });
+    }
+
+    /// The port that has a host's IP addresses.
+    pub(crate) fn ip_port(&self, host: HostIndex) -> Option<PortIndex> {
+        self.hosts[host]
+            .ports
+            .iter()
+            .copied()
+            .find(|&port| !self.ports[port].info.interfaces.is_empty())
+    }
+
+    pub(crate) fn route_on_ethernet(&self, to: &Address, mad: &Mad) -> Option<Flight> {
         let grh = to.grh?;
-        let &port = self.ethernet.owners.get(&grh.remote)?;
+        let &port = self.network.owners.get(&grh.remote)?;
         let info = &self.ports[port].info;
-        Some((port, Address::global(info.id, info.find_gid(grh.remote)?, grh.local.gid)))
+        let from = Address::global(info.id, info.find_gid(grh.remote)?, grh.local.gid);
+        Some(Flight { to: port, from, mad: *mad, entry: None, packet: None })
     }
 
-    pub(crate) fn resolve_on_ethernet(
+    pub(crate) fn resolve(
         &mut self,
         process: ProcessId,
-        port: PortIndex,
         to: Destination,
     ) -> Poll<Result<IpRoute, Error>> {
-        let (info, remote) = (&self.ports[port].info, Gid::from(to.ip));
-        if remote.prefix() == Gid::DEFAULT_PREFIX && to.scope != INTERFACE {
-            return Poll::Ready(Err(Error::NoRoute(to)));
-        }
-        let local = info.gids.iter().find(|entry| entry.gid.prefix() == remote.prefix());
-        let local = *local.ok_or(Error::NoRoute(to))?;
-        let mut path = Path::new(info.id, local, remote);
-        path.hop_limit = HOP_LIMIT;
-        let route = IpRoute::new(path, local.gid.to_ip());
-        let Some(search) = self.search_for(port, remote) else { return Poll::Ready(Ok(route)) };
+        let (port, route) = self.find_route(process, to)?;
+        let Some(search) = self.search_for(port, to.ip.into()) else {
+            return Poll::Ready(Ok(route));
+        };
         if !search.askers.contains(&(process, to, route)) {
             search.askers.push((process, to, route));
         }
         Poll::Pending
+    }
+
+    fn find_route(
+        &self,
+        process: ProcessId,
+        to: Destination,
+    ) -> Result<(PortIndex, IpRoute), Error> {
+        let host = self.processes[process].host;
+        let port = self.ip_port(host).ok_or_else(|| Error::System {
+            action: format!("find the GID of {to}"),
+            cause: "this host has no IPoIB interface; connect by GID or LID".into(),
+        })?;
+        let (info, remote) = (&self.ports[port].info, Gid::from(to.ip));
+        let is_link_local = remote.prefix() == Gid::DEFAULT_PREFIX;
+        if to.ip.is_loopback() {
+            return Err(Error::NotRdma { destination: to, interface: "lo".into() });
+        } else if !is_on_link(to.ip) || is_link_local && (to.scope != INTERFACE || !info.is_roce())
+        {
+            return Err(Error::NoRoute(to));
+        } else if self.ports_of(process).is_empty() {
+            return Err(Error::PortGone(info.id));
+        } else if info.state != PortState::Active {
+            return Err(Error::PortDown { port: info.to_string(), state: info.state });
+        }
+        if info.is_roce() {
+            let local = info.gids.iter().find(|entry| entry.gid.prefix() == remote.prefix());
+            let mut path = Path::new(info.id, *local.ok_or(Error::NoRoute(to))?, remote);
+            path.hop_limit = HOP_LIMIT;
+            return Ok((port, IpRoute::new(path, path.local_gid.gid.to_ip())));
+        }
+        // If no port has the address, nobody will answer, and the route is never handed out.
+        let owner = self.network.owners.get(&remote).map(|&owner| &self.ports[owner].info);
+        let path =
+            Path::new(info.id, info.gids[0], owner.map_or(Gid::default(), |o| o.gids[0].gid));
+        let (ipv4, ipv6) = addresses(host as u32);
+        Ok((port, IpRoute::new(path, if to.ip.is_ipv4() { ipv4.into() } else { ipv6.into() })))
     }
 
     /// Keeps `transmit` back, if its next hop has yet to answer.
@@ -137,59 +186,62 @@ impl World {
 
     pub(crate) fn learn_neighbour(&mut self, port: PortIndex, from: &Address) {
         if let Some(grh) = from.grh.filter(|grh| grh.local.kind != GidKind::InfiniBand) {
-            self.ethernet.last_heard.insert((port, grh.remote), self.clock.now);
+            self.network.last_heard.insert((port, grh.remote), self.clock.now);
         }
     }
 
     pub(crate) fn forget_neighbours(&mut self, port: PortIndex) {
-        self.ethernet.last_heard.retain(|&(by, _), _| by != port);
+        self.network.last_heard.retain(|&(by, _), _| by != port);
     }
 
     /// The search for a neighbour, begun if need be. `None` if it is known.
     fn search_for(&mut self, port: PortIndex, gid: Gid) -> Option<&mut Search> {
         let (key, now) = ((port, gid), self.clock.now);
-        if !self.ethernet.searches.contains_key(&key) {
-            match self.ethernet.last_heard.get(&key) {
+        if !self.network.searches.contains_key(&key) {
+            match self.network.last_heard.get(&key) {
                 Some(&heard) if now - heard < REACHABLE_TIME => return None,
                 Some(_) if self.answers(port, gid) => {
-                    self.ethernet.last_heard.insert(key, now);
+                    self.network.last_heard.insert(key, now);
                     return None;
                 }
-                _ if self.ethernet.owners.get(&gid) == Some(&port) => return None,
+                _ if self.network.owners.get(&gid) == Some(&port) => return None,
                 _ => {}
             }
             let round_trip = self.faults.delay.saturating_mul(2).min(PROBE_INTERVAL);
             self.plan(round_trip, Event::Probe(port, gid));
         }
-        Some(self.ethernet.searches.entry(key).or_default())
+        Some(self.network.searches.entry(key).or_default())
     }
 
     fn answers(&self, asker: PortIndex, gid: Gid) -> bool {
         let is_up = |port: PortIndex| {
-            !self.host_of(port).is_mute && self.ports[port].info.state == PortState::Active
+            let info = &self.ports[port].info;
+            !self.host_of(port).is_mute
+                && info.state == PortState::Active
+                && info.is_roce() == self.ports[asker].info.is_roce()
         };
-        is_up(asker) && self.ethernet.owners.get(&gid).is_some_and(|&owner| is_up(owner))
+        is_up(asker) && self.network.owners.get(&gid).is_some_and(|&owner| is_up(owner))
     }
 
     pub(crate) fn probe(&mut self, port: PortIndex, gid: Gid) {
         let (key, is_found) = ((port, gid), self.answers(port, gid));
-        let Some(mut search) = self.ethernet.searches.remove(&key) else { return };
+        let Some(mut search) = self.network.searches.remove(&key) else { return };
         if is_found {
-            self.ethernet.last_heard.insert(key, self.clock.now);
+            self.network.last_heard.insert(key, self.clock.now);
             self.end_search(port, search, Ok(()));
         } else if search.probes_sent < PROBES {
             search.probes_sent += 1;
-            self.ethernet.searches.insert(key, search);
+            self.network.searches.insert(key, search);
             self.plan(PROBE_INTERVAL, Event::Probe(port, gid));
         } else {
-            self.ethernet.last_heard.remove(&key);
+            self.network.last_heard.remove(&key);
             self.end_search(port, search, Err(Error::Unreachable(destination(gid))));
         }
     }
 
     /// Fails all that waits on a port that has gone. The searches themselves run their course.
     pub(crate) fn abandon_searches(&mut self, port: PortIndex) {
-        let searches = self.ethernet.searches.iter_mut().filter(|((by, _), _)| *by == port);
+        let searches = self.network.searches.iter_mut().filter(|((by, _), _)| *by == port);
         let abandoned: Vec<_> = searches.map(|(_, search)| std::mem::take(search)).collect();
         for search in abandoned {
             self.end_search(port, search, Err(Error::PortGone(self.ports[port].info.id)));
@@ -198,7 +250,7 @@ impl World {
 
     /// Drops what waits on behalf of a transport that was dropped.
     pub(crate) fn leave_searches(&mut self, process: ProcessId) {
-        for search in self.ethernet.searches.values_mut() {
+        for search in self.network.searches.values_mut() {
             search.askers.retain(|&(asker, ..)| asker != process);
             search.parked.retain(|&(sender, _)| sender != process);
         }
