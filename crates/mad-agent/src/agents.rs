@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use mad_wire::{Class, Mad, Method, Oui, PortId};
+use mad_wire::{Class, Mad, ManagementClass, Method, Oui, PortId};
 
 use crate::rmpp;
 
@@ -29,6 +29,11 @@ impl Registration {
     /// A registration with no methods: that of a client, which receives only responses.
     pub const fn new(class: Class, class_version: u8) -> Self {
         Self { class, class_version, oui: None, methods: 0 }
+    }
+
+    /// The same for a class that is a type, with its version and vendor.
+    pub const fn of_class<C: ManagementClass>() -> Self {
+        Self { oui: C::OUI, ..Self::new(C::CLASS, C::VERSION) }
     }
 
     /// Also receives the requests with `method`.

@@ -1,0 +1,115 @@
+//! `madstack listen`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{Either, select};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use madstack::stats::Counters;
+use madstack::{End, Incoming, Listener, MadeUpQpns, Offer, Qpn, Stack, Tables};
+use serde::Serialize;
+
+use crate::endpoint::Endpoint;
+use crate::interrupt::{self, unless_interrupted};
+use crate::options::{self, ModeOptions};
+use crate::output;
+
+/// The most time that open connections get to close when we stop.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The port, on all addresses, or ADDRESS:PORT
+    #[arg(value_name = "PORT")]
+    endpoint: Endpoint,
+
+    /// Exit once this many connections have been closed [default: run until interrupted]
+    #[arg(long, short, value_name = "N")]
+    count: Option<u64>,
+
+    /// How long to go on answering repeated DREQs after the last of --count. Linux repeats one
+    /// after 4.6 s
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = options::duration)]
+    linger: Duration,
+
+    #[command(flatten)]
+    mode: ModeOptions,
+
+    /// Print one JSON object at the end
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// Connections that were established, and then closed.
+    closed: u64,
+    /// Requests that were accepted, and never established.
+    failures: u64,
+    counters: Counters,
+    tables: Tables,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let address = args.endpoint.resolve()?;
+    interrupt::catch()?;
+    let stack = Stack::open_with(args.mode.config())?;
+    let listener = stack.listen(address)?;
+    output::note(format_args!("listening on {}", listener.service()));
+
+    let mut report = Report::default();
+    let served = stack.block_on(unless_interrupted(serve(listener, args.count, &mut report)));
+    let _ = stack.flush().wait_timeout(FAREWELL);
+    if served.transpose()?.is_some() {
+        stack.block_on(unless_interrupted(stack.sleep(args.linger)));
+    }
+
+    (report.counters, report.tables) = (stack.stats().total(), stack.tables());
+    if args.json {
+        output::json(&report)?;
+    } else {
+        let Report { closed, failures, counters, .. } = report;
+        output::text(format_args!("closed {closed} failures {failures}\n{counters}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(listener: Listener, count: Option<u64>, report: &mut Report) -> Result<()> {
+    let mut qpns = MadeUpQpns::new();
+    let (mut open, mut request) = (FuturesUnordered::new(), listener.next());
+    while count.is_none_or(|count| report.closed < count) {
+        let event = match open.is_empty() {
+            true => Either::Right((&mut request).await),
+            false => match select(open.next(), &mut request).await {
+                Either::Left((ended, _)) => Either::Left(ended),
+                Either::Right((incoming, _)) => Either::Right(incoming),
+            },
+        };
+        match event {
+            Either::Right(incoming) => {
+                open.push(follow(incoming?, qpns.take()?));
+                request = listener.next();
+            }
+            Either::Left(Some(Ok((qpn, end)))) => {
+                report.closed += 1;
+                // After any other end, the peer may still hold the number.
+                if end.is_clean() {
+                    qpns.give_back(qpn);
+                }
+            }
+            Either::Left(Some(Err(error))) => {
+                report.failures += 1;
+                tracing::debug!("{error}");
+            }
+            Either::Left(None) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Accepts a request, and waits for the end of its connection.
+async fn follow(incoming: Incoming, qpn: Qpn) -> madstack::Result<(Qpn, End)> {
+    let connection = incoming.accept(Offer::new(qpn))?.await?;
+    Ok((qpn, connection.closed().await))
+}

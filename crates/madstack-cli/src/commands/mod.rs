@@ -1,0 +1,6 @@
+//! One module for each command: its `Args`, and `run`, which returns the exit status.
+
+pub(crate) mod demo;
+pub(crate) mod listen;
+pub(crate) mod ping;
+pub(crate) mod ports;

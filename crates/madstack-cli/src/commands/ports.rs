@@ -1,0 +1,150 @@
+//! `madstack ports`
+
+use std::fmt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use madstack::{Cause, GidKind, PKey, Port, PortError, Stack};
+use serde::Serialize;
+
+use crate::options::{ModeOptions, PortOptions};
+use crate::output;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    port: PortOptions,
+
+    #[command(flatten)]
+    mode: ModeOptions,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ports: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    #[serde(skip)]
+    label: String,
+    device: String,
+    port: u8,
+    guid: String,
+    state: String,
+    has_smi: bool,
+    is_roce: bool,
+    has_cm: bool,
+    has_sa: bool,
+    lid: u16,
+    lmc: u8,
+    sm_lid: u16,
+    pkeys: Vec<String>,
+    gids: Vec<Address>,
+    cm_available: bool,
+    /// Why the CM class cannot be taken.
+    cm_error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Address {
+    index: u8,
+    gid: String,
+    /// The IP address, on RoCE.
+    address: Option<String>,
+    kind: String,
+    interface: Option<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let (all, choice) =
+        (mad_port::list_ports().context("cannot list the ports")?, args.port.choice());
+    let ports: Vec<&Port> = all.iter().filter(|port| choice.allows(port)).collect();
+    if ports.is_empty() {
+        let present: Vec<String> = all.iter().map(Port::to_string).collect();
+        let cause = match present.join(", ") {
+            present if present.is_empty() => PortError::NoDevice.into(),
+            present => Cause::NoSuchPort { wanted: choice, present },
+        };
+        return Err(cause).context("cannot list the ports");
+    }
+    // Only taking a class shows that it is free. It is given back at once.
+    let stack = Stack::open_with(args.mode.config());
+    let claim = |port: &Port| stack.clone()?.claim_cm(port.id);
+    let entries = ports.into_iter().map(|port| Entry::of(port, claim(port).err()));
+    let report = Report { ports: entries.collect() };
+    drop(stack);
+
+    if args.json {
+        output::json(&report)?;
+    } else {
+        report.ports.iter().try_for_each(output::text)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Entry {
+    fn of(port: &Port, refusal: Option<madstack::Error>) -> Self {
+        let gids = port.gids.iter().map(|entry| Address {
+            index: entry.index,
+            gid: entry.gid.to_string(),
+            address: (entry.kind != GidKind::InfiniBand).then(|| entry.gid.to_ip().to_string()),
+            kind: entry.kind.to_string(),
+            interface: port.interface(entry.interface).map(|interface| interface.name.clone()),
+        });
+        Self {
+            label: port.to_string(),
+            device: port.device.clone(),
+            port: port.id.number,
+            guid: port.id.guid.to_string(),
+            state: port.state.to_string(),
+            has_smi: port.has_smi(),
+            is_roce: port.is_roce(),
+            has_cm: port.has_cm(),
+            has_sa: port.has_sa(),
+            lid: port.lid.0,
+            lmc: port.lmc,
+            sm_lid: port.sm_lid.0,
+            pkeys: port
+                .pkeys
+                .iter()
+                .filter(|pkey| pkey.partition() != 0)
+                .map(PKey::to_string)
+                .collect(),
+            gids: gids.collect(),
+            cm_available: refusal.is_none(),
+            cm_error: refusal.map(|error| error.kind().to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_roce { "RoCE" } else { "InfiniBand" };
+        writeln!(f, "{}  {kind}, {}, node GUID {}", self.label, self.state, self.guid)?;
+        let yes = |has: bool| if has { "yes" } else { "no" };
+        let (smi, cm, sa) = (yes(self.has_smi), yes(self.has_cm), yes(self.has_sa));
+        writeln!(f, "  has       SMI {smi}, CM {cm}, SA {sa}")?;
+        if !self.is_roce {
+            writeln!(
+                f,
+                "  LID       {}, LMC {}, subnet manager at {}",
+                self.lid, self.lmc, self.sm_lid
+            )?;
+            writeln!(f, "  P_Keys    {}", self.pkeys.join(" "))?;
+        }
+        for Address { index, gid, address, kind, interface } in &self.gids {
+            write!(f, "  GID {index:<4}  {}, {kind}", address.as_ref().unwrap_or(gid))?;
+            interface.iter().try_for_each(|name| write!(f, ", on {}", name.escape_debug()))?;
+            writeln!(f)?;
+        }
+        match &self.cm_error {
+            None => write!(f, "  CM class  free"),
+            Some(cause) => write!(f, "  CM class  not ours to take: {cause}"),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The `madstack` program.
+#![forbid(unsafe_code)]
+
+mod commands;
+mod endpoint;
+mod interrupt;
+mod ladder;
+mod options;
+mod output;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
+
+use crate::commands::{demo, listen, ping, ports};
+
+/// InfiniBand's connection manager and management datagrams, in userspace.
+#[derive(Debug, Parser)]
+#[command(name = "madstack", version, after_help = EXIT_STATUSES)]
+struct Program {
+    /// Log each drop and each end of a connection; twice, log everything
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    verbose: u8,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUSES: &str =
+    "Exit status: 0 for success, 1 for failure, 2 for bad usage, 3 for a result that is partial.";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Show a connection, a loss and its repair on a simulated fabric; needs no device
+    Demo(demo::Args),
+    /// List the RDMA ports, what each can do, and whether its CM is free
+    Ports(ports::Args),
+    /// Accept connections
+    Listen(listen::Args),
+    /// Open connections, hold them all, close them, and print the times
+    Ping(ping::Args),
+}
+
+fn main() -> ExitCode {
+    let program = Program::parse();
+    let level = [Level::WARN, Level::DEBUG, Level::TRACE][usize::from(program.verbose.min(2))];
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .init();
+
+    let outcome = match program.command {
+        Command::Demo(args) => demo::run(&args),
+        Command::Ports(args) => ports::run(&args),
+        Command::Listen(args) => listen::run(&args),
+        Command::Ping(args) => ping::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        if output::is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        output::note(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

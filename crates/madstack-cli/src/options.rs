@@ -1,0 +1,96 @@
+//! The options that several commands share.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use madstack::wire::Class;
+use madstack::{Config, Mode, PortChoice};
+
+/// The choice of the local port, as in infiniband-diags.
+#[derive(Debug, clap::Args)]
+pub(crate) struct PortOptions {
+    /// The local device [default: one with an active port]
+    #[arg(short = 'C', long = "ca", alias = "Ca", value_name = "DEVICE")]
+    device: Option<String>,
+
+    /// The local port's number
+    #[arg(short = 'P', long = "port", alias = "Port", value_name = "NUMBER", id = "local_port")]
+    number: Option<u8>,
+}
+
+impl PortOptions {
+    pub(crate) fn choice(&self) -> PortChoice {
+        PortChoice::new(self.device.clone(), self.number)
+    }
+}
+
+/// The class that the CM speaks on.
+#[derive(Debug, clap::Args)]
+pub(crate) struct ModeOptions {
+    /// Speak on a vendor class, which works while the kernel's ib_cm is loaded. The peer must be
+    /// madstack with the same option
+    #[arg(long)]
+    beside_kernel: bool,
+
+    /// The vendor class for --beside-kernel, from 0x09 to 0x0f [default: 0x0f]
+    #[arg(long, value_name = "CLASS", requires = "beside_kernel", value_parser = vendor_class)]
+    vendor_class: Option<Mode>,
+}
+
+impl ModeOptions {
+    pub(crate) fn config(&self) -> Config {
+        let mut config = Config::default();
+        if self.beside_kernel {
+            config.cm.mode = self.vendor_class.unwrap_or(Mode::BESIDE_KERNEL);
+        }
+        config
+    }
+}
+
+fn vendor_class(text: &str) -> Result<Mode, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let number = match text.strip_prefix("0x") {
+        Some(hex) => u8::from_str_radix(hex, 16),
+        None => text.parse().or_else(|_| u8::from_str_radix(&text, 16)),
+    };
+    let mode = number.ok().and_then(|number| Mode::beside_kernel_on(Class(number)));
+    mode.ok_or("expected a class from 0x09 to 0x0f")
+}
+
+/// Reads `250ms` or `2m`, or a bare number of seconds.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    duration.ok_or("expected a time such as 250ms, 10s or 2m")
+}
+
+/// Reads a file, or standard input for `-`. One byte over `limit` is read, for its parser to refuse.
+pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    let read =
+        File::open(source).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {path:?}"))?;
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_and_classes_are_read_as_people_type_them() {
+        for text in ["1.5", "1500ms", " 1500MS ", "1s 500ms", "1.5s"] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(1500)), "{text}");
+        }
+        assert!(["-1", "NaN", "1e30", "soon", ""].iter().all(|text| duration(text).is_err()));
+        for text in ["0x0e", "0X0E", "0e", "E", "14"] {
+            assert_eq!(vendor_class(text).map(Mode::class), Ok(Class(0x0e)), "{text}");
+        }
+        assert!(vendor_class("7").is_err());
+    }
+}

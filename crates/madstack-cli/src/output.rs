@@ -1,0 +1,38 @@
+//! Printing. `println!` is avoided, since it panics when the reader has gone.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+/// The `version` key of every JSON output. Keys are only ever added within a version.
+const JSON_VERSION: u32 = 1;
+
+/// Prints a result, and a newline.
+pub(crate) fn text(result: impl Display) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    writeln!(out, "{result}").and_then(|()| out.flush()).context("cannot write the output")
+}
+
+/// Prints a struct or a map as one JSON object on one line, with the key `version` first.
+pub(crate) fn json(object: &impl Serialize) -> Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        version: u32,
+        #[serde(flatten)]
+        object: T,
+    }
+    text(serde_json::to_string(&Versioned { version: JSON_VERSION, object })?)
+}
+
+/// Tells the user something that is no part of the result.
+pub(crate) fn note(message: impl Display) {
+    // With no standard error, there is nobody to tell.
+    let _ = writeln!(io::stderr().lock(), "madstack: {message}");
+}
+
+/// Whether the reader of our output has all that it wants, as `head` has.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

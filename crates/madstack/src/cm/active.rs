@@ -1,0 +1,75 @@
+//! Asking for a connection, and deciding on the reply.
+
+use mad_cm::{Confirmation, Connect, QpAttributes, Remote};
+use mad_engine::{Cause, Decision, Notice, Target, Terms};
+use mad_wire::cm::RejReason;
+
+use crate::stack::cause_in;
+use crate::ticket::Ticket;
+use crate::{Connection, Error, Pending, Result, Returned, Stack};
+
+impl Stack {
+    /// Asks for a connection.
+    ///
+    /// The target is a [`SocketAddr`](std::net::SocketAddr) or a [`Target`]. The request is an
+    /// [`Offer`](crate::Offer), or a [`Connect`] to set timers, a deadline or the transport.
+    pub fn connect(
+        &self,
+        target: impl Into<Target>,
+        request: impl Into<Connect>,
+    ) -> Pending<Result<Reply>> {
+        let (target, request) = (target.into(), request.into());
+        let ticket = self.begin(|engine| engine.connect(target, request));
+        self.pending(async move {
+            match ticket.next(|notice| matches!(notice, Notice::Replied(_))).await {
+                Ok(Notice::Replied(terms)) => Ok(Reply { ticket, terms }),
+                other => Err(Error::new(format_args!("connect to {target}"), cause_in(other))),
+            }
+        })
+    }
+}
+
+/// The listener has accepted. Ready the queue pair and establish the connection, or reject it.
+#[derive(Debug)]
+pub struct Reply {
+    ticket: Ticket,
+    terms: Box<Terms>,
+}
+
+impl Reply {
+    /// What the listener offers.
+    pub fn remote(&self) -> &Remote {
+        &self.terms.remote
+    }
+
+    /// The attributes of our queue pair. Take it to RTS before establishing.
+    pub fn qp_attributes(&self) -> &QpAttributes {
+        &self.terms.attributes
+    }
+
+    /// Sends the RTU, with up to 224 bytes of private data. It fails if the listener is known to
+    /// have given up meanwhile.
+    pub fn establish(self, private_data: &[u8]) -> Result<Connection, Returned<Self>> {
+        let end = self.ticket.mailbox.lock().end.clone();
+        let decided = match end {
+            Some(end) => Err(Cause::Ended(end)),
+            None => self.ticket.decide(&Decision::Establish(private_data.into())),
+        };
+        match decided {
+            Ok(()) => Ok(Connection::new(self.ticket, self.terms, Confirmation::RtuSent)),
+            Err(cause) => Err(self.returned("establish", cause)),
+        }
+    }
+
+    /// Sends a REJ, with up to 148 bytes of private data.
+    pub fn reject(self, reason: RejReason, private_data: &[u8]) -> Result<(), Returned<Self>> {
+        let decided = self.ticket.decide(&Decision::Reject(reason, private_data.into()));
+        decided.map_err(|cause| self.returned("reject", cause))
+    }
+
+    fn returned(self, verb: &str, cause: Cause) -> Returned<Self> {
+        let peer = self.terms.attributes.rtr.address;
+        let error = Error::new(format_args!("{verb} the connection to {peer}"), cause);
+        Returned { error, handle: self }
+    }
+}

@@ -1,0 +1,82 @@
+//! Service ID resolution (SIDR): finding the datagram queue pair of a service.
+
+use mad_cm::{Found, Lookup, LookupRequest, Serves, Service};
+use mad_engine::{Decision, Notice, Target};
+use mad_wire::{QKey, Qpn};
+
+use super::passive::Queue;
+use crate::stack::cause_in;
+use crate::ticket::Ticket;
+use crate::{Error, Listener, Pending, Result, Returned, Stack};
+
+impl Stack {
+    /// Asks where to send datagrams for a service.
+    ///
+    /// A [`SocketAddr`](std::net::SocketAddr) is taken to be in rdma_cm's UDP port space.
+    pub fn lookup(&self, target: impl Into<Target>, lookup: Lookup) -> Pending<Result<Found>> {
+        let target = target.into();
+        let ticket = self.begin(|engine| engine.lookup(target, lookup));
+        self.pending(async move {
+            match ticket.next(|notice| matches!(notice, Notice::Found(_))).await {
+                Ok(Notice::Found(found)) => Ok(*found),
+                other => Err(Error::new(format_args!("look up {target}"), cause_in(other))),
+            }
+        })
+    }
+
+    /// Like [`Self::listen`], for lookups, and so in the UDP port space.
+    pub fn listen_for_lookups(&self, service: impl Into<Service>) -> Result<LookupListener> {
+        Queue::open(self, service.into(), Serves::Lookups, Listener::DEFAULT_BACKLOG)
+            .map(LookupListener)
+    }
+}
+
+/// A datagram service that takes lookups.
+#[derive(Debug)]
+pub struct LookupListener(Queue);
+
+impl LookupListener {
+    /// The next lookup, as with [`Listener::next`].
+    pub fn next(&self) -> Pending<Result<IncomingLookup>> {
+        self.0.next(|ticket, notice| match notice {
+            Notice::LookupRequested(_, request) => Some(IncomingLookup { ticket, request }),
+            _ => None,
+        })
+    }
+
+    /// The service, with the port that was chosen in place of port 0.
+    pub fn service(&self) -> Service {
+        self.0.service
+    }
+}
+
+/// A lookup, to be answered or refused. Either takes up to 136 bytes of private data.
+#[derive(Debug)]
+pub struct IncomingLookup {
+    ticket: Ticket,
+    request: Box<LookupRequest>,
+}
+
+impl IncomingLookup {
+    /// What is asked, and by whom.
+    pub fn request(&self) -> &LookupRequest {
+        &self.request
+    }
+
+    /// Names the service's queue pair and its key.
+    pub fn answer(self, qpn: Qpn, qkey: QKey, private_data: &[u8]) -> Result<(), Returned<Self>> {
+        self.decide(&Decision::AnswerLookup(qpn, qkey, private_data.into()))
+    }
+
+    /// Refuses.
+    pub fn refuse(self, private_data: &[u8]) -> Result<(), Returned<Self>> {
+        self.decide(&Decision::RefuseLookup(private_data.into()))
+    }
+
+    fn decide(self, decision: &Decision) -> Result<(), Returned<Self>> {
+        self.ticket.decide(decision).map_err(|cause| Returned {
+            error: Error::new(format_args!("answer the lookup from {}", self.request.from), cause),
+            handle: self,
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! The handles of the connection manager.
+
+mod active;
+mod connection;
+mod lookup;
+mod passive;
+mod qpns;
+
+pub use active::Reply;
+pub use connection::{Connection, Notifier};
+pub use lookup::{IncomingLookup, LookupListener};
+pub use passive::{Incoming, Listener};
+pub use qpns::MadeUpQpns;

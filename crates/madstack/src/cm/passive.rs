@@ -1,0 +1,170 @@
+//! Listening, and deciding on requests.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use mad_cm::{Offer, QpAttributes, Request, Serves, Service};
+use mad_engine::{Arrival, Cause, Decision, Notice, Terms};
+use mad_wire::cm::RejReason;
+
+use crate::stack::cause_in;
+use crate::ticket::Ticket;
+use crate::{Connection, Error, Notifier, Pending, Result, Returned, Stack};
+
+impl Stack {
+    /// Listens for connections, on every port and with a backlog of [`Listener::DEFAULT_BACKLOG`].
+    ///
+    /// The service is a [`SocketAddr`] or a [`ServiceId`](crate::ServiceId). `[::]` takes both IP
+    /// families, and port 0 asks for a free port. The listener outlasts the removal of a device,
+    /// and serves it again when it returns.
+    pub fn listen(&self, service: impl Into<Service>) -> Result<Listener> {
+        self.listen_with_backlog(service, Listener::DEFAULT_BACKLOG)
+    }
+
+    /// Like [`Self::listen`]. While `backlog` requests are undecided, more are dropped, and their
+    /// senders repeat them.
+    pub fn listen_with_backlog(
+        &self,
+        service: impl Into<Service>,
+        backlog: usize,
+    ) -> Result<Listener> {
+        Queue::open(self, service.into(), Serves::Connections, backlog).map(Listener)
+    }
+}
+
+/// The requests of either kind of listener.
+#[derive(Debug)]
+pub(super) struct Queue {
+    ticket: Ticket,
+    pub(super) service: Service,
+}
+
+impl Queue {
+    pub(super) fn open(
+        stack: &Stack,
+        wanted: Service,
+        serves: Serves,
+        backlog: usize,
+    ) -> Result<Self> {
+        let mut service = wanted;
+        let ticket = stack.try_begin(|engine| {
+            let key;
+            (key, service) = engine.listen(wanted, serves, backlog.max(1))?;
+            Ok(key)
+        });
+        let ticket =
+            ticket.map_err(|cause: Cause| Error::new(format_args!("listen on {wanted}"), cause))?;
+        Ok(Self { ticket, service })
+    }
+
+    /// Waits for a request, and has `make` put it into its handle.
+    pub(super) fn next<H: 'static>(
+        &self,
+        make: fn(Ticket, Notice) -> Option<H>,
+    ) -> Pending<Result<H>> {
+        let (stack, service) = (self.ticket.stack.clone(), self.service);
+        let request = self.ticket.watch(|inbox| match inbox.take_request() {
+            None if !inbox.is_over => None,
+            request => Some(request),
+        });
+        self.ticket.stack.pending(async move {
+            let handle = request.await.and_then(|(notice, mailbox)| match notice {
+                Notice::Requested(key, _) | Notice::LookupRequested(key, _) => {
+                    make(Ticket { stack, key, mailbox }, notice)
+                }
+                _ => None,
+            });
+            handle.ok_or_else(|| Error::new(format_args!("listen on {service}"), Cause::Closed))
+        })
+    }
+}
+
+/// A service that takes requests for connections.
+#[derive(Debug)]
+pub struct Listener(Queue);
+
+impl Listener {
+    /// Enough for the start of a large job. Linux allows 1,024.
+    pub const DEFAULT_BACKLOG: usize = 16_384;
+
+    /// The next request that its sender has not given up. Several threads may wait, and dropping
+    /// the wait loses no request. It fails only when the listener or the stack has been closed.
+    pub fn next(&self) -> Pending<Result<Incoming>> {
+        self.0.next(|ticket, notice| match notice {
+            Notice::Requested(_, arrival) => Some(Incoming { ticket, arrival }),
+            _ => None,
+        })
+    }
+
+    /// The service, with the port that was chosen in place of port 0.
+    pub fn service(&self) -> Service {
+        self.0.service
+    }
+
+    /// Its address and port, if it has them.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.0.service.socket_addr()
+    }
+}
+
+/// A request for a connection, to be accepted or rejected.
+///
+/// If the decision is slow, the stack asks the requester for more time by itself.
+#[derive(Debug)]
+pub struct Incoming {
+    ticket: Ticket,
+    arrival: Box<Arrival>,
+}
+
+impl Incoming {
+    /// What is asked, by whom, and what it offers.
+    pub fn request(&self) -> &Request {
+        &self.arrival.request
+    }
+
+    /// The attributes that will hold if the request is accepted with `offer`. Take the queue pair
+    /// to RTS before accepting, since data can overtake the RTU.
+    pub fn qp_attributes(&self, offer: &Offer) -> QpAttributes {
+        self.arrival.qp_attributes(offer)
+    }
+
+    /// The way to pass on the queue pair's events, also while the accept is pending.
+    pub fn notifier(&self) -> Notifier {
+        Notifier::of(&self.ticket)
+    }
+
+    /// Sends the REP, with up to 196 bytes of private data. The result comes with the RTU.
+    pub fn accept(self, offer: Offer) -> Result<Pending<Result<Connection>>, Returned<Self>> {
+        let (terms, asker) = (Terms::accepting(&self.arrival, &offer), self.asker());
+        let failed = move |cause| Error::new(format_args!("accept {asker}"), cause);
+        if let Err(cause) = self.ticket.decide(&Decision::Accept(offer)) {
+            return Err(Returned { error: failed(cause), handle: self });
+        }
+        let ticket = self.ticket;
+        Ok(ticket.stack.clone().pending(async move {
+            match ticket.next(|notice| matches!(notice, Notice::Established(_))).await {
+                Ok(Notice::Established(by)) => Ok(Connection::new(ticket, Box::new(terms), by)),
+                other => Err(failed(cause_in(other))),
+            }
+        }))
+    }
+
+    /// Sends a REJ, with up to 148 bytes of private data. An application's own reason is
+    /// [`RejReason::CONSUMER`]. It is no error if the requester has given up meanwhile.
+    pub fn reject(self, reason: RejReason, private_data: &[u8]) -> Result<(), Returned<Self>> {
+        self.ticket.decide(&Decision::Reject(reason, private_data.into())).map_err(|cause| {
+            Returned {
+                error: Error::new(format_args!("reject {}", self.asker()), cause),
+                handle: self,
+            }
+        })
+    }
+
+    fn asker(&self) -> impl fmt::Display + Send + use<> {
+        let (ip, gid) = (self.request().ip, self.request().path.remote_gid);
+        fmt::from_fn(move |f| match ip {
+            Some(ip) => write!(f, "the request from {}", ip.remote),
+            None => write!(f, "the request from GID {gid}"),
+        })
+    }
+}

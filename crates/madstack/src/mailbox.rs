@@ -1,0 +1,155 @@
+//! Where the notices of one key wait for their handle.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::mem::discriminant;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use mad_cm::End;
+use mad_engine::{Key, Message, Notice};
+use parking_lot::{Mutex, MutexGuard};
+
+/// The most requests that wait for a server, and the most bytes in their RMPP bodies.
+const MAX_INBOUND: usize = 4096;
+const MAX_INBOUND_BYTES: usize = 256 << 20;
+
+/// It has a lock of its own, so that waiting for a handle never contends with the engine.
+#[derive(Debug, Default)]
+pub(crate) struct Mailbox(Mutex<Inbox>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Inbox {
+    /// What is taken once. A request for a listener comes with the mailbox of its own key.
+    letters: VecDeque<(Notice, Option<Arc<Mailbox>>)>,
+    /// How a connection or lookup ended. Any number of callers may ask.
+    pub(crate) end: Option<End>,
+    /// Whether the last notice has come.
+    pub(crate) is_over: bool,
+    prune_at: usize,
+    waiters: Vec<(u64, Waker)>,
+    last_waiter: u64,
+}
+
+impl Inbox {
+    /// Takes the first notice that is `wanted`.
+    pub(crate) fn take(&mut self, wanted: impl Fn(&Notice) -> bool) -> Option<Notice> {
+        let at = self.letters.iter().position(|(notice, _)| wanted(notice))?;
+        self.letters.remove(at).map(|(notice, _)| notice)
+    }
+
+    /// Takes a listener's first request that its sender has not given up.
+    pub(crate) fn take_request(&mut self) -> Option<(Notice, Arc<Mailbox>)> {
+        while let Some(letter) = self.letters.pop_front() {
+            if let (notice, Some(mailbox)) = letter
+                && mailbox.is_open()
+            {
+                return Some((notice, mailbox));
+            }
+        }
+        None
+    }
+
+    pub(crate) fn has_room_for(&self, request: &Message) -> bool {
+        let size = |message: &Message| message.data().map_or(0, <[u8]>::len);
+        let sizes = self.letters.iter().map(|(notice, _)| match notice {
+            Notice::Inbound(message) => size(message),
+            _ => 0,
+        });
+        let is_small = size(request) <= mad_wire::Mad::SIZE;
+        self.letters.len() < MAX_INBOUND && (is_small || sizes.sum::<usize>() < MAX_INBOUND_BYTES)
+    }
+
+    /// Files a notice, and hands over the wakers of those who wait.
+    pub(crate) fn put(
+        &mut self,
+        notice: Notice,
+        child: Option<Arc<Mailbox>>,
+        woken: &mut Vec<Waker>,
+    ) {
+        woken.extend(self.waiters.drain(..).map(|(_, waker)| waker));
+        self.is_over |= notice.is_last();
+        match notice {
+            Notice::Closed(end) => return self.end = Some(end),
+            Notice::Done => return,
+            // Only the latest counts, so a peer cannot pile them up.
+            Notice::PathProposed(_) | Notice::PortChanged(_) => {
+                self.take(|earlier| discriminant(earlier) == discriminant(&notice));
+            }
+            // A request that was given up has left the backlog, so nothing else bounds them.
+            _ if child.is_some() && self.letters.len() > self.prune_at => {
+                self.letters
+                    .retain(|(_, child)| child.as_ref().is_none_or(|child| child.is_open()));
+                self.prune_at = 2 * self.letters.len();
+            }
+            _ => {}
+        }
+        if self.letters.is_empty() {
+            self.letters.reserve_exact(1);
+        }
+        self.letters.push_back((notice, child));
+    }
+
+    /// Empties a closed listener's queue, and returns the keys of its requests.
+    pub(crate) fn orphans(&mut self) -> Vec<Key> {
+        let requests = std::iter::from_fn(|| self.take_request());
+        let keys = requests.filter_map(|(notice, _)| match notice {
+            Notice::Requested(key, _) | Notice::LookupRequested(key, _) => Some(key),
+            _ => None,
+        });
+        keys.collect()
+    }
+
+    pub(crate) fn is_listeners(&self) -> bool {
+        self.letters.front().is_some_and(|(_, child)| child.is_some())
+    }
+}
+
+impl Mailbox {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Inbox> {
+        self.0.lock()
+    }
+
+    fn is_open(&self) -> bool {
+        self.lock().end.is_none()
+    }
+
+    /// Waits until `look` finds something.
+    pub(crate) async fn until<T>(&self, mut look: impl FnMut(&mut Inbox) -> Option<T>) -> T {
+        let mut waiter = Waiter { mailbox: self, id: None };
+        poll_fn(|context| {
+            let mut inbox = self.lock();
+            waiter.leave(&mut inbox);
+            if let Some(found) = look(&mut inbox) {
+                return Poll::Ready(found);
+            }
+            inbox.last_waiter += 1;
+            let id = *waiter.id.insert(inbox.last_waiter);
+            inbox.waiters.push((id, context.waker().clone()));
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+/// Takes its waker away again, so that futures that are dropped leave nothing behind.
+struct Waiter<'a> {
+    mailbox: &'a Mailbox,
+    id: Option<u64>,
+}
+
+impl Waiter<'_> {
+    fn leave(&mut self, inbox: &mut Inbox) {
+        if let Some(ours) = self.id.take() {
+            inbox.waiters.retain(|&(id, _)| id != ours);
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        if self.id.is_some() {
+            self.leave(&mut self.mailbox.lock());
+        }
+    }
+}

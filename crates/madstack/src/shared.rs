@@ -1,0 +1,139 @@
+//! The engine behind its lock, and the driver that turns it.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use mad_engine::{Engine, Key, Notice};
+use mad_port::{Driver, Scheduler};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::mailbox::Mailbox;
+
+/// How long a stack that has lost its last handle goes on repeating its farewells.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// What a handle's `Drop` wants done.
+pub(crate) type Errand = Box<dyn FnOnce(&mut Engine) + Send>;
+
+/// Callers and the driver take turns at the engine, so a MAD leaves on the thread that caused it.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    core: Mutex<Core>,
+    errands: (Sender<Errand>, Receiver<Errand>),
+    is_orphaned: AtomicBool,
+    pub(crate) scheduler: Arc<dyn Scheduler>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Core {
+    pub(crate) engine: Engine,
+    mailboxes: HashMap<Key, Arc<Mailbox>>,
+}
+
+impl Core {
+    /// Gives a new key its mailbox. This must precede the delivery of its first notice.
+    pub(crate) fn open_mailbox(&mut self, key: Key) -> Arc<Mailbox> {
+        Arc::clone(self.mailboxes.entry(key).or_default())
+    }
+
+    fn deliver(&mut self, woken: &mut Vec<Waker>) {
+        while let Some((key, notice)) = self.engine.poll_notice() {
+            let mailbox = match notice.is_last() {
+                true => self.mailboxes.remove(&key),
+                false => self.mailboxes.get(&key).cloned(),
+            };
+            let Some(mailbox) = mailbox else { continue };
+            let mut inbox = mailbox.lock();
+            let child = match &notice {
+                Notice::Requested(key, _) | Notice::LookupRequested(key, _) => {
+                    Some(self.open_mailbox(*key))
+                }
+                Notice::Inbound(request) if !inbox.has_room_for(request) => {
+                    self.engine.count_overload(request.from.port);
+                    continue;
+                }
+                last if last.is_last() && inbox.is_listeners() => {
+                    inbox.orphans().into_iter().for_each(|key| self.engine.close(key));
+                    None
+                }
+                _ => None,
+            };
+            inbox.put(notice, child, woken);
+        }
+    }
+}
+
+impl Shared {
+    pub(crate) fn new(engine: Engine, scheduler: Arc<dyn Scheduler>) -> Self {
+        Self {
+            core: Mutex::new(Core { engine, mailboxes: HashMap::new() }),
+            errands: crossbeam_channel::unbounded(),
+            is_orphaned: AtomicBool::new(false),
+            scheduler,
+        }
+    }
+
+    /// Works on the engine, then delivers what came of it.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
+        self.finish(self.core.lock(), work)
+    }
+
+    /// Like [`Self::with`], but if the engine is in use, leaves the work to whoever has it next.
+    pub(crate) fn without_waiting(&self, errand: impl FnOnce(&mut Engine) + Send + 'static) {
+        match self.core.try_lock() {
+            Some(core) => self.finish(core, |core| errand(&mut core.engine)),
+            None => {
+                self.errands.0.send(Box::new(errand)).expect("we hold the receiver");
+                self.scheduler.wake();
+            }
+        }
+    }
+
+    fn finish<T>(&self, mut core: MutexGuard<'_, Core>, work: impl FnOnce(&mut Core) -> T) -> T {
+        let mut woken = Vec::new();
+        // Errands go first: a listener that was dropped must have freed its port.
+        for errand in self.errands.1.try_iter() {
+            errand(&mut core.engine);
+            core.deliver(&mut woken);
+        }
+        let result = work(&mut core);
+        core.deliver(&mut woken);
+        drop(core);
+        woken.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// The last handle has gone.
+    pub(crate) fn orphan(&self) {
+        self.without_waiting(|engine| {
+            if !engine.is_busy() {
+                engine.release_cm();
+            }
+        });
+        self.is_orphaned.store(true, Ordering::Release);
+        self.scheduler.wake();
+    }
+
+    pub(crate) fn driver(self: Arc<Self>) -> Driver {
+        let mut last_turn = None;
+        Box::new(move || {
+            let is_orphaned = self.is_orphaned.load(Ordering::Acquire);
+            let (next, is_busy) = self.with(|core| (core.engine.turn(), core.engine.is_busy()));
+            if !is_orphaned {
+                return ControlFlow::Continue(next);
+            }
+            let now = self.scheduler.now();
+            match *last_turn.get_or_insert(now + LINGER) {
+                last if is_busy && now < last => {
+                    ControlFlow::Continue(Some(next.map_or(last, |next| next.min(last))))
+                }
+                _ => ControlFlow::Break(()),
+            }
+        })
+    }
+}
