@@ -131,14 +131,13 @@ impl World {
         to: Destination,
     ) -> Result<(PortIndex, IpRoute), Error> {
         let host = self.processes[process].host;
-        let port = self.ip_port(host).ok_or_else(|| Error::System {
-            action: format!("find the GID of {to}"),
-            cause: "this host has no IPoIB interface; connect by GID or LID".into(),
-        })?;
+        let port = self.ip_port(host).ok_or(Error::NoIpoib(to))?;
         let (info, remote) = (&self.ports[port].info, Gid::from(to.ip));
         let is_link_local = remote.prefix() == Gid::DEFAULT_PREFIX;
         if to.ip.is_loopback() {
             return Err(Error::NotRdma { destination: to, interface: "lo".into() });
+        } else if is_link_local && to.scope == 0 {
+            return Err(Error::NoScope(to));
         } else if !is_on_link(to.ip) || is_link_local && (to.scope != INTERFACE || !info.is_roce())
         {
             return Err(Error::NoRoute(to));
@@ -178,7 +177,10 @@ impl World {
         }
         let Some(search) = self.search_for(port, grh.remote) else { return Ok(false) };
         if search.parked.len() == MAX_PARKED {
-            return Err(Error::Unreachable(destination(grh.remote)));
+            return Err(Error::Overloaded {
+                limit: MAX_PARKED,
+                what: "MADs wait for this neighbour",
+            });
         }
         search.parked.push((process, *transmit));
         Ok(true)
