@@ -3,7 +3,8 @@
 //! The same binary runs on a kernel and under ibsim's preload library. That library replaces
 //! only `open`, `close`, `read`, `write`, `ioctl`, `poll` and `opendir`, and invents descriptors
 //! that no other call knows. So everything here goes through exactly those functions, and glibc
-//! must be linked dynamically.
+//! must be linked dynamically. Under the preload, the process waits at exit for the responses that
+//! are still to come, and 200 ms for those that never do.
 //!
 //! ```
 //! use umad_sys::{Umad, sysfs};
@@ -18,6 +19,7 @@
 
 mod abi;
 mod descriptor;
+mod exit;
 mod issm;
 pub mod sysfs;
 mod umad;

@@ -2,15 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::mem::ManuallyDrop;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::abi::{self, HEADER_SIZE, Header, LEGACY_HEADER_SIZE, RegReq, RegReq2};
 use crate::descriptor::Descriptor;
+use crate::exit;
 
 const MAD_SIZE: usize = 256;
 
@@ -46,7 +47,7 @@ pub enum Readiness {
 /// An open `/dev/infiniband/umadN`. Reads never block.
 #[derive(Debug)]
 pub struct Umad {
-    descriptor: ManuallyDrop<Descriptor>,
+    descriptor: Arc<Descriptor>,
     /// Whether `REGISTER_AGENT2` is in use, and with it the header that has a P_Key index.
     is_modern: bool,
 }
@@ -54,7 +55,10 @@ pub struct Umad {
 impl Umad {
     /// Opens the device, and settles which registration call and header size it uses.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        let descriptor = ManuallyDrop::new(Descriptor::open(path.as_ref())?);
+        let descriptor = Arc::new(Descriptor::open(path.as_ref())?);
+        if descriptor.is_invented() {
+            exit::keep(Arc::clone(&descriptor));
+        }
         let mut umad = Self { descriptor, is_modern: true };
         // Class 0 never conflicts, so here EINVAL can only mean that the call is unknown.
         // A port lacks one of the two queue pairs at most.
@@ -85,6 +89,7 @@ impl Umad {
     pub fn register(&self, registration: &Registration) -> io::Result<AgentId> {
         let &Registration { qpn, class, class_version, methods, oui } = registration;
         let method_mask = abi::method_bitmap(methods);
+        let _preloaded = self.hold_off_exit();
         if self.is_modern {
             let qpn = qpn.into();
             let mut request =
@@ -114,6 +119,10 @@ impl Umad {
         unsafe { self.descriptor.ioctl(abi::UNREGISTER_AGENT, &mut agent) }
     }
 
+    fn hold_off_exit(&self) -> Option<impl Sized> {
+        self.descriptor.is_invented().then(exit::hold_off)
+    }
+
     fn header_size(&self) -> usize {
         if self.is_modern { HEADER_SIZE } else { LEGACY_HEADER_SIZE }
     }
@@ -126,7 +135,12 @@ impl Umad {
         let (mut packet, at) = ([0; HEADER_SIZE + MAD_SIZE], self.header_size());
         packet[..HEADER_SIZE].copy_from_slice(header.as_bytes());
         packet[at..at + MAD_SIZE].copy_from_slice(mad);
-        self.descriptor.write(&packet[..at + MAD_SIZE])
+        let preloaded = self.hold_off_exit();
+        self.descriptor.write(&packet[..at + MAD_SIZE])?;
+        if preloaded.is_some() && header.timeout_ms != 0 {
+            exit::note_request();
+        }
+        Ok(())
     }
 
     /// Takes the next packet, with a short MAD padded by zeroes. `None` if there is none.
@@ -138,10 +152,14 @@ impl Umad {
         // A packet that does not fit stays at the head of the queue for ever, and Omni-Path
         // MADs have up to 2,048 bytes.
         let (mut packet, at) = ([0; HEADER_SIZE + 2048], self.header_size());
+        let preloaded = self.hold_off_exit();
         match self.descriptor.read(&mut packet) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             result => result?,
         };
+        if preloaded.is_some() {
+            exit::note_read(&packet);
+        }
         let (mut header, mut mad) = (Header::new_zeroed(), [0; MAD_SIZE]);
         header.as_mut_bytes()[..at].copy_from_slice(&packet[..at]);
         mad.copy_from_slice(&packet[at..at + MAD_SIZE]);
@@ -149,23 +167,16 @@ impl Umad {
     }
 
     /// Waits up to `timeout`, and at most a minute, for a packet on this descriptor alone.
+    ///
+    /// Under ibsim's preload, the process cannot exit meanwhile.
     pub fn poll(&self, timeout: Duration) -> io::Result<Readiness> {
         // The preload keeps microseconds in an `int`.
         let millis = timeout.as_micros().div_ceil(1000).min(60_000) as libc::c_int;
+        let _preloaded = self.hold_off_exit();
         Ok(match self.descriptor.poll(millis)? {
             0 => Readiness::Idle,
             events if events & libc::POLLIN != 0 => Readiness::Readable,
             _ => Readiness::Gone,
         })
-    }
-}
-
-impl Drop for Umad {
-    fn drop(&mut self) {
-        // The preload closes its descriptors at exit. Before that, a late MAD would crash it.
-        if !self.descriptor.is_invented() {
-            // SAFETY: the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.descriptor) };
-        }
     }
 }

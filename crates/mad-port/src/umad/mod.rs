@@ -43,9 +43,6 @@ pub fn list_ports() -> Result<Vec<Port>, Error> {
 }
 
 /// All the host's ports, through `/dev/infiniband/umad*`. It also works under ibsim's preload.
-///
-/// There, drop it before the process exits: it then waits up to 250 ms for the responses that are
-/// still to come, which would hang the exit.
 #[derive(Debug)]
 pub struct UmadTransport {
     reactor: Reactor,
@@ -147,15 +144,5 @@ impl Transport for UmadTransport {
             .into_iter()
             .flatten()
             .min()
-    }
-}
-
-impl Drop for UmadTransport {
-    fn drop(&mut self) {
-        if let Some(in_flight) = &mut self.in_flight
-            && let Some((_, device)) = self.ports.device(Token::FIRST_DEVICE)
-        {
-            in_flight.drain(device);
-        }
     }
 }

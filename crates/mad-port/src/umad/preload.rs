@@ -1,14 +1,11 @@
-//! The requests in flight under ibsim's preload, which hangs if there are too many, or if some are
-//! left when the process exits.
+//! The requests in flight under ibsim's preload, which hangs if there are too many.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use mad_agent::{Instant, Transmit};
 use mad_wire::{Class, MadHeader};
-use umad_sys::Readiness;
 
-use super::device::Device;
 use crate::Error;
 
 const MAX_IN_FLIGHT: usize = 256;
@@ -60,18 +57,5 @@ impl InFlight {
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         self.parked.front().and(self.requests.front()).map(|&(.., expiry)| expiry)
-    }
-
-    /// Reads the responses that are still to come.
-    pub(super) fn drain(&mut self, device: &dyn Device) {
-        let start = std::time::Instant::now();
-        while !self.requests.is_empty()
-            && let Some(left) = PATIENCE.checked_sub(start.elapsed())
-            && let Ok(Readiness::Readable) = device.poll(left)
-        {
-            if let Ok(Some((_, mad))) = device.read() {
-                self.note_read(&mad.header);
-            }
-        }
     }
 }
