@@ -44,6 +44,10 @@ impl Agents {
         Ok(agents)
     }
 
+    pub(super) fn device(&self) -> Arc<dyn Device> {
+        Arc::clone(&self.device)
+    }
+
     pub(super) fn write(&mut self, header: Header, mad: &Mad) -> io::Result<()> {
         let id = self.sender(Registration::of(mad))?;
         self.device.write(&Header { id, ..header }, mad)

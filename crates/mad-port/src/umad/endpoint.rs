@@ -19,8 +19,6 @@ const KERNEL_CM: Registration = Registration::new(Class::CM, 2).method(Method::S
 /// The agents of a port's two queue pairs, of which at least one is open.
 #[derive(Debug)]
 pub(super) struct Endpoint {
-    /// One, or two where SMI and GSI are apart.
-    pub(super) devices: Vec<Arc<dyn Device>>,
     /// `None` if the port has no QP0.
     smi: Option<Result<Agents, Error>>,
     gsi: Option<Result<Agents, Error>>,
@@ -31,30 +29,51 @@ impl Endpoint {
     /// Opens the port, and corrects its capabilities by what the kernel says.
     pub(super) fn open(found: &mut Found, opener: &dyn Opener) -> Result<Self, Error> {
         let files = found.files.clone()?;
-        let open = |path: &Path| opener.open(path).map_err(|error| open_error(path, &error));
-        let gsi = open(&files.gsi);
-        let smi = files.smi.map(|path| if path == files.gsi { gsi.clone() } else { open(&path) });
-        let mut devices: Vec<_> = smi.iter().chain([&gsi]).flatten().cloned().collect();
-        devices.dedup_by(|a, b| Arc::ptr_eq(a, b));
-
-        let agents = |device: Result<_, Error>, qpn: Qpn| {
-            let failed = |error| Error::system(format_args!("open {}", found.port), error);
-            match device.map(|device| Agents::open(device, qpn)) {
-                Ok(Err(error)) if error.raw_os_error() == Some(libc::EPROTONOSUPPORT) => None,
-                opened => Some(opened.and_then(|agents| agents.map_err(failed))),
-            }
-        };
-        let (smi, gsi) = (smi.and_then(|smi| agents(smi, Qpn::SMI)), agents(gsi, Qpn::GSI));
+        let device = open_device(opener, &files.gsi);
+        let gsi = open_agents(found, device.clone(), Qpn::GSI);
+        let smi = files.smi.and_then(|path| {
+            let device = if path == files.gsi { device } else { open_device(opener, &path) };
+            open_agents(found, device, Qpn::SMI)
+        });
         let capabilities = &mut found.port.capabilities;
         capabilities.has_smi = smi.is_some();
         capabilities.has_cm = gsi.is_some();
         capabilities.has_sa &= gsi.is_some();
 
-        let mut endpoint = Self { devices, smi, gsi, issm: None };
+        let mut endpoint = Self { smi, gsi, issm: None };
         if !matches!(endpoint.smi, Some(Ok(_))) {
             endpoint.agents(found, Qpn::GSI)?;
         }
         Ok(endpoint)
+    }
+
+    /// Each open device once, with the queue pair that it is for. One that has both is GSI's.
+    pub(super) fn devices(&self) -> Vec<(Qpn, Arc<dyn Device>)> {
+        let both = [(Qpn::GSI, &self.gsi), (Qpn::SMI, &self.smi)].into_iter();
+        let mut open: Vec<_> = both
+            .filter_map(|(qpn, agents)| Some((qpn, agents.as_ref()?.as_ref().ok()?.device())))
+            .collect();
+        open.dedup_by(|a, b| Arc::ptr_eq(&a.1, &b.1));
+        open
+    }
+
+    /// Opens QP0 on a device of its own that came after the port.
+    pub(super) fn open_smi(
+        &mut self,
+        found: &Found,
+        opener: &dyn Opener,
+        path: &Path,
+    ) -> Option<Arc<dyn Device>> {
+        let agents = open_agents(found, open_device(opener, path), Qpn::SMI)?.ok()?;
+        let device = agents.device();
+        self.smi = Some(Ok(agents));
+        Some(device)
+    }
+
+    /// Closes QP0, and says whether QP1 is left.
+    pub(super) fn close_smi(&mut self) -> bool {
+        (self.smi, self.issm) = (None, None);
+        matches!(self.gsi, Some(Ok(_)))
     }
 
     pub(super) fn agents(&mut self, found: &Found, qpn: Qpn) -> Result<&mut Agents, Error> {
@@ -110,6 +129,23 @@ impl Endpoint {
             })?);
         }
         Ok(())
+    }
+}
+
+fn open_device(opener: &dyn Opener, path: &Path) -> Result<Arc<dyn Device>, Error> {
+    opener.open(path).map_err(|error| open_error(path, &error))
+}
+
+/// `None` if the port lacks the queue pair.
+fn open_agents(
+    found: &Found,
+    device: Result<Arc<dyn Device>, Error>,
+    qpn: Qpn,
+) -> Option<Result<Agents, Error>> {
+    let failed = |error| Error::system(format_args!("open {}", found.port), error);
+    match device.map(|device| Agents::open(device, qpn)) {
+        Ok(Err(error)) if error.raw_os_error() == Some(libc::EPROTONOSUPPORT) => None,
+        opened => Some(opened.and_then(|agents| agents.map_err(failed))),
     }
 }
 

@@ -11,6 +11,8 @@ mod reactor;
 mod receive;
 mod send;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};

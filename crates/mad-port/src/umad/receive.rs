@@ -6,6 +6,7 @@ use mad_wire::{Mad, PortId};
 use umad_sys::{Header, Readiness};
 
 use super::device::is_removal;
+use super::ports::Depth;
 use super::reactor::Token;
 use super::{UmadTransport, packet};
 use crate::Input;
@@ -37,16 +38,10 @@ impl UmadTransport {
                     self.finish_waiting(now, waiters, true);
                 }
             } else if readiness == Readiness::Gone {
-                self.remove_port_of(token);
+                self.ports.remove_device(token);
             } else if !self.readable.contains(&token) {
                 self.readable.push_back(token);
             }
-        }
-    }
-
-    fn remove_port_of(&mut self, token: Token) {
-        if let Some((port, _)) = self.ports.device(token) {
-            self.ports.remove(port);
         }
     }
 
@@ -65,7 +60,7 @@ impl UmadTransport {
                     if !is_removal(&error) {
                         tracing::warn!(%port, %error, "cannot read from the port");
                     }
-                    self.ports.remove(port);
+                    self.ports.remove_device(token);
                 }
             }
         }
@@ -81,7 +76,8 @@ impl UmadTransport {
         }
         let at_index =
             |port: &Port| port.gids.iter().find(|e| e.index == header.gid_index).copied();
-        let local = (header.grh_present != 0).then(|| self.ports.gid(now, id, at_index));
+        let local =
+            (header.grh_present != 0).then(|| self.ports.gid(now, id, Depth::Whole, at_index));
         match (self.ports.get(id), local) {
             (Err(_), _) | (_, Some(None)) => Input::Dropped(id, DropReason::UnknownGid),
             (Ok(found), local) => {

@@ -1,6 +1,7 @@
 //! The way out.
 
 use std::io;
+use std::task::Poll;
 
 use mad_agent::{Instant, Port, PortState, Transmit};
 use mad_wire::{Class, Qpn};
@@ -8,6 +9,7 @@ use mad_wire::{Class, Qpn};
 use super::device::is_removal;
 use super::endpoint::no_smi;
 use super::ip::{Waiters, peer};
+use super::ports::Depth;
 use super::sysfs::Found;
 use super::{UmadTransport, packet};
 use crate::{Error, Input, Sent};
@@ -54,7 +56,7 @@ impl UmadTransport {
                 true => self.network.resolve(now, &mut self.ports, destination),
                 false => Err(Error::Unreachable(destination)).into(),
             };
-            if let std::task::Poll::Ready(route) = route {
+            if let Poll::Ready(route) = route {
                 self.inputs.push_back(Input::Resolved(destination, route));
             }
         }
@@ -75,7 +77,7 @@ impl UmadTransport {
         if qpn == Qpn::SMI || found.port.state == PortState::Active {
             return Ok(());
         }
-        self.ports.scan_on_demand(now);
+        self.ports.scan_on_demand(now, Depth::Changes);
         match &self.ports.get(id)?.port {
             Port { state: PortState::Active, .. } => Ok(()),
             port => Err(Error::PortDown { port: port.to_string(), state: port.state }),
@@ -84,7 +86,7 @@ impl UmadTransport {
 
     fn gid_index(&mut self, now: Instant, transmit: &Transmit) -> Result<u8, Error> {
         let (id, Some(grh)) = (transmit.to.port, transmit.to.grh) else { return Ok(0) };
-        match self.ports.gid(now, id, |port| port.locate(&grh.local)) {
+        match self.ports.gid(now, id, Depth::Changes, |port| port.locate(&grh.local)) {
             Some(entry) => Ok(entry.index),
             None => {
                 let port = self.ports.get(id)?.port.to_string();

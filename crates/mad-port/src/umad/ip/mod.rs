@@ -6,6 +6,8 @@
 mod host;
 mod netlink;
 mod select;
+#[cfg(test)]
+mod tests;
 mod waiting;
 
 use std::collections::HashMap;
@@ -22,7 +24,7 @@ use self::netlink::{Change, Hop, Netlink};
 use self::select::{Choice, is_link_local};
 pub(super) use self::waiting::Waiters;
 use self::waiting::Waiting;
-use super::ports::Ports;
+use super::ports::{Depth, Ports};
 use super::sysfs::{Found, ipoib_gid};
 use crate::{Destination, Error, IpRoute};
 
@@ -68,7 +70,9 @@ impl Network {
         destination: Destination,
     ) -> Poll<Result<IpRoute, Error>> {
         let Choice { mut route, flow } = match self.choice(ports, destination) {
-            Err(_) if ports.scan_on_demand(now) => self.choice(ports, destination)?,
+            Err(_) if ports.scan_on_demand(now, Depth::Changes) => {
+                self.choice(ports, destination)?
+            }
             choice => choice?,
         };
         let (found, _) = ports.endpoint(route.path.port)?;

@@ -3,8 +3,6 @@
 mod ib_cm;
 mod link;
 mod port;
-#[cfg(test)]
-mod tests;
 
 use std::path::{Path, PathBuf};
 

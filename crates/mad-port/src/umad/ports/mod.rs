@@ -1,11 +1,13 @@
 //! The ports of the host, kept up with sysfs.
 
+mod scan;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mad_agent::{GidEntry, Instant, Port};
-use mad_wire::PortId;
+use mad_wire::{PortId, Qpn};
 
 use super::device::{Device, Opener};
 use super::endpoint::Endpoint;
@@ -22,6 +24,23 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 /// So many checks after a change read the GIDs again, in case the kernel was slower than that.
 const SETTLING_CHECKS: u8 = 2;
 
+/// How much of the known ports' tables a scan reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Depth {
+    Whole,
+    /// As much as is likely to have changed.
+    Changes,
+}
+
+/// A device that the reactor watches.
+#[derive(Debug)]
+struct Watched {
+    token: Token,
+    port: PortId,
+    qpn: Qpn,
+    device: Arc<dyn Device>,
+}
+
 #[derive(Debug)]
 pub(super) struct LocalPort {
     pub(super) found: Found,
@@ -35,7 +54,7 @@ pub(super) struct Ports {
     reactor: Reactor,
     /// By device name and number. No two have the same identity.
     all: Vec<LocalPort>,
-    devices: Vec<(Token, PortId, Arc<dyn Device>)>,
+    devices: Vec<Watched>,
     next_token: Token,
     names: Names,
     /// The changes that the stack has yet to hear of.
@@ -72,7 +91,7 @@ impl Ports {
             settling_checks: 0,
             next_demand: Instant::ZERO,
         };
-        ports.scan(true);
+        ports.scan(Depth::Whole);
         ports.news.clear();
         ports.settling_checks = 0;
         if ports.devices.is_empty() {
@@ -100,8 +119,8 @@ impl Ports {
     }
 
     pub(super) fn device(&self, token: Token) -> Option<(PortId, &dyn Device)> {
-        let (_, port, device) = self.devices.iter().find(|(named, ..)| *named == token)?;
-        Some((*port, &**device))
+        let watched = self.devices.iter().find(|watched| watched.token == token)?;
+        Some((watched.port, &*watched.device))
     }
 
     /// The GID that `pick` finds in a port's table. If there is none, or while the table is
@@ -110,23 +129,24 @@ impl Ports {
         &mut self,
         now: Instant,
         id: PortId,
+        depth: Depth,
         pick: impl Fn(&Port) -> Option<GidEntry>,
     ) -> Option<GidEntry> {
         let found = self.get(id).ok()?;
         match pick(&found.port) {
             Some(entry) if self.settling_checks == 0 => return Some(entry),
             Some(entry) if found.read_gid(entry.index) == Some(entry.gid) => return Some(entry),
-            Some(_) => self.scan(false),
-            None => _ = self.scan_on_demand(now),
+            Some(_) => self.scan(Depth::Changes),
+            None => _ = self.scan_on_demand(now, depth),
         }
         pick(&self.get(id).ok()?.port)
     }
 
     /// Scans because something is missing that may have just come. Says whether anything changed.
-    pub(super) fn scan_on_demand(&mut self, now: Instant) -> bool {
+    pub(super) fn scan_on_demand(&mut self, now: Instant, depth: Depth) -> bool {
         let before = self.generation;
         if now >= self.next_demand && !self.reactor.is_preloaded() {
-            self.scan(false);
+            self.scan(depth);
             if self.generation == before {
                 self.next_demand = now + DEBOUNCE;
             }
@@ -160,7 +180,7 @@ impl Ports {
             _ => found.is_status_current(),
         };
         if is_settling || self.names != self.sysfs.names() || !self.iter().all(is_unchanged) {
-            self.scan(false);
+            self.scan(Depth::Changes);
         }
         for at in (self.checks % CHECKS_PER_PKEY_READ..self.all.len()).step_by(CHECKS_PER_PKEY_READ)
         {
@@ -172,97 +192,5 @@ impl Ports {
                 }
             }
         }
-    }
-
-    /// Forgets a port whose device has gone.
-    pub(super) fn remove(&mut self, id: PortId) {
-        for (.., device) in self.devices.extract_if(.., |(_, port, _)| *port == id) {
-            self.reactor.forget(&*device);
-        }
-        for gone in self.all.extract_if(.., |port| port.found.port.id == id) {
-            tracing::info!(port = %gone.found.port, "the port has gone");
-            self.news.push_back(Input::PortRemoved(id));
-            self.generation += 1;
-            // It may be back under the same names before the next check.
-            self.names = Names::default();
-        }
-    }
-
-    fn scan(&mut self, is_first: bool) {
-        let names = self.sysfs.names();
-        let known: Vec<_> = self.iter().map(|port| &port.found.port).collect();
-        let mut scanned = self.sysfs.scan(&names, &known);
-        // Of ports with one identity, that which is known by its name comes first, and stays.
-        scanned.sort_by_key(|found| {
-            let is_known =
-                |port: &&Port| port.id == found.port.id && port.device == found.port.device;
-            (found.port.id, !known.iter().any(is_known), !found.port.has_cm())
-        });
-        scanned.dedup_by_key(|found| found.port.id);
-
-        // An open port can be missed in the middle of a rename. Its descriptor tells of removal.
-        let closed = self.iter().filter(|port| port.endpoint.is_err());
-        for id in closed.map(|port| port.found.port.id).collect::<Vec<_>>() {
-            if !scanned.iter().any(|found| found.port.id == id) {
-                self.remove(id);
-            }
-        }
-        for found in scanned {
-            match self.all.iter().position(|port| port.found.port.id == found.port.id) {
-                Some(at) if self.all[at].endpoint.is_ok() => self.update(at, found),
-                at => self.add(at, found, is_first),
-            }
-        }
-        self.all.sort_by_cached_key(|LocalPort { found, .. }| {
-            (found.port.device.clone(), found.port.id.number)
-        });
-        self.names = names;
-    }
-
-    /// Opens a port that is new, or that is at `at` and could not be opened before.
-    fn add(&mut self, at: Option<usize>, mut found: Found, is_first: bool) {
-        let id = found.port.id;
-        let endpoint = Endpoint::open(&mut found, &*self.opener).and_then(|endpoint| {
-            let watched = endpoint.devices.iter().try_for_each(|device| {
-                self.reactor.watch_device(device, self.next_token)?;
-                self.devices.push((self.next_token, id, Arc::clone(device)));
-                self.next_token.0 += 1;
-                std::io::Result::Ok(())
-            });
-            watched.map_err(|error| Error::system(format_args!("poll {}", found.port), error))?;
-            Ok(endpoint)
-        });
-        if let Some(at) = at {
-            if endpoint.is_err() {
-                self.all[at].endpoint = endpoint;
-                return self.update(at, found);
-            }
-            // To the stack it is a new port, on which the claims that failed are made again.
-            self.all.remove(at);
-            self.news.push_back(Input::PortRemoved(id));
-        }
-        match &endpoint {
-            Ok(_) if is_first => {}
-            Ok(_) => tracing::info!(port = %found.port, "the port has come"),
-            Err(cause) => tracing::debug!(port = %found.port, %cause, "cannot open the port"),
-        }
-        self.news.push_back(Input::PortAdded(found.port.clone()));
-        self.all.push(LocalPort { found, endpoint });
-        self.generation += 1;
-        self.settling_checks = SETTLING_CHECKS;
-    }
-
-    fn update(&mut self, at: usize, mut new: Found) {
-        let LocalPort { found, endpoint } = &mut self.all[at];
-        if endpoint.is_ok() {
-            // These were settled when it was opened.
-            new.port.capabilities = found.port.capabilities;
-            new.files.clone_from(&found.files);
-        }
-        if new.port != found.port {
-            self.news.push_back(Input::PortChanged(new.port.clone()));
-        }
-        self.generation += u64::from(new.port != found.port || new.links != found.links);
-        *found = new;
     }
 }
