@@ -86,7 +86,10 @@ impl Cm {
                 None => return self.on_early_cancel(now, guid, theirs),
             }
         } else {
-            let theirs = if rej.message_rejected() == Subject::REQ { CommId(0) } else { theirs };
+            // A listener that takes its REP back names an ID that only the REP would have told us.
+            let awaits_rep = self.state(ours) == Some(State::ReqSent);
+            let is_of_req = awaits_rep || rej.message_rejected() == Subject::REQ;
+            let theirs = if is_of_req { CommId(0) } else { theirs };
             self.connections.named(ours, theirs).ok_or(DropReason::UnknownConnection)?.local.id
         };
         let connection = self.connections.get_mut(id).ok_or(DropReason::UnknownConnection)?;

@@ -58,9 +58,10 @@ fn a_requester_that_missed_the_rep_still_learns_of_the_reject() {
     let mut net = Net::roce();
     net.wire.lose(Kind::Rep, 1);
     let (a, b) = net.replied();
+    net.wire.lose(Kind::Rej, 1);
     net.reject(B, b, b"");
     net.drain();
-    assert_eq!(net.wire.ladder(), "B:REJ28 A:REQ B:REJ28");
+    assert_eq!(net.wire.ladder(), "B:REJ28(lost) A:REQ B:REJ28");
     assert_eq!(net.story(A, a), "Closed(Rejected 28), Released");
 }
 
@@ -124,6 +125,17 @@ fn a_cancel_that_overtakes_its_req_keeps_it_from_the_listener() {
     net.drain();
     assert_eq!(net.wire.ladder(), "A:REQ A:REJ4 B:REJ10");
     assert!(net.hosts[B].arrivals.is_empty());
+}
+
+#[test]
+fn a_rej_that_overtakes_its_rep_ends_the_request() {
+    let mut net = Net::roce();
+    let (a, b) = net.requested();
+    net.wire.delay(Kind::Rep, 1, ms(100));
+    net.accept(b);
+    net.abandon(B, b);
+    net.drain();
+    assert_eq!(net.story(A, a), "Closed(Rejected 28), Released");
 }
 
 #[test]
