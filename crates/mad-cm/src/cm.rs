@@ -141,6 +141,11 @@ impl Cm {
         Ok((self.listeners.add(service, serves, backlog)?, service))
     }
 
+    /// Has a listener that served [`Serves::Nothing`] take requests.
+    pub fn start_serving(&mut self, listener: ListenerId, serves: Serves, backlog: usize) {
+        self.listeners.open(listener, serves, backlog);
+    }
+
     /// Stops listening. Requests that have come already still need their answer.
     pub fn unlisten(&mut self, listener: ListenerId) {
         self.listeners.remove(listener);

@@ -20,6 +20,8 @@ pub enum Serves {
     Connections,
     /// SIDR_REQs.
     Lookups,
+    /// None yet: the service is only held, so that nobody else can take it.
+    Nothing,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +69,11 @@ impl Listeners {
         serves: Serves,
         backlog: usize,
     ) -> Result<ListenerId, Error> {
-        let clashes = |other: &Listener| other.serves == serves && other.service.overlaps(&service);
+        let clashes = |other: &Listener| {
+            let is_same_kind =
+                other.serves == serves || [other.serves, serves].contains(&Serves::Nothing);
+            is_same_kind && other.service.overlaps(&service)
+        };
         if let Some((_, other)) = self.on(service.id()).find(|(_, other)| clashes(other)) {
             return Err(Error::InUse(other.service));
         }
@@ -76,6 +82,13 @@ impl Listeners {
         self.by_id.insert(id, Listener { service, serves, backlog: backlog.max(1), undecided: 0 });
         self.by_service.entry(service.id()).or_default().push(id);
         Ok(id)
+    }
+
+    /// Puts a service that was only held to use.
+    pub(crate) fn open(&mut self, id: ListenerId, serves: Serves, backlog: usize) {
+        if let Some(held) = self.by_id.get_mut(&id).filter(|held| held.serves == Serves::Nothing) {
+            (held.serves, held.backlog) = (serves, backlog.max(1));
+        }
     }
 
     pub(crate) fn remove(&mut self, id: ListenerId) {
@@ -109,7 +122,8 @@ impl Listeners {
         };
         let found =
             self.on(service).filter(|(_, listener)| listener.serves == serves).find_map(takes);
-        found.ok_or(if self.has(service) { Mismatch::NotThisRequest } else { Mismatch::NoService })
+        let is_served = self.on(service).any(|(_, listener)| listener.serves != Serves::Nothing);
+        found.ok_or(if is_served { Mismatch::NotThisRequest } else { Mismatch::NoService })
     }
 
     /// Counts a request into the backlog.

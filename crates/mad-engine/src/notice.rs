@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use mad_agent::{Address, Body, Path, Port};
+use mad_agent::{Address, Body, Port};
 use mad_cm::{
     Confirmation, End, Found, LookupRequest, Offer, PathProposal, QpAttributes, QpPath, Remote,
-    Request,
+    Request, Route,
 };
 use mad_wire::Mad;
 
@@ -39,8 +39,8 @@ pub enum Notice {
     Inbound(Box<Message>),
     /// A watched port has changed, or has returned.
     PortChanged(Box<Port>),
-    /// The path that was asked for. The last notice.
-    Path(Box<Path>),
+    /// The route that was asked for. The last notice.
+    Route(Box<Route>),
     /// The response to our request, whatever its status. The last notice.
     Response(Box<Message>),
     /// The work failed before any peer knew of it, or a transaction failed. The last notice.
@@ -52,7 +52,7 @@ pub enum Notice {
 impl Notice {
     /// Whether the key is forgotten with this.
     pub const fn is_last(&self) -> bool {
-        matches!(self, Self::Path(_) | Self::Response(_) | Self::Failed(_) | Self::Done)
+        matches!(self, Self::Route(_) | Self::Response(_) | Self::Failed(_) | Self::Done)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whom a request is for.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use mad_agent::Path;
 use mad_cm::Service;
@@ -16,6 +16,7 @@ pub struct Target {
     pub(crate) via: Via,
     pub(crate) port: Option<PortId>,
     pub(crate) pkey: Option<PKey>,
+    pub(crate) source: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +29,7 @@ pub(crate) enum Via {
 
 impl Target {
     fn new(via: Via, service: impl Into<Service>) -> Self {
-        Self { service: service.into(), via, port: None, pkey: None }
+        Self { service: service.into(), via, port: None, pkey: None, source: None }
     }
 
     /// An address and a port in one of rdma_cm's port spaces.
@@ -65,6 +66,22 @@ impl Target {
         Self { pkey: Some(pkey), ..self }
     }
 
+    /// Starts from this address of ours, and names it and its port in the IP CM header. An
+    /// unspecified address leaves the choice to the route, and port 0 asks for an ephemeral one.
+    #[must_use]
+    pub const fn with_source(self, source: SocketAddr) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    /// What [`Self::with_source`] was given.
+    pub const fn source(&self) -> Option<SocketAddr> {
+        self.source
+    }
+
+    pub(crate) fn source_ip(&self) -> Option<IpAddr> {
+        self.source.map(|source| source.ip().to_canonical()).filter(|&ip| !stands_for_any(ip))
+    }
+
     /// The service.
     pub const fn service(&self) -> Service {
         self.service
@@ -74,6 +91,11 @@ impl Target {
     pub(crate) fn for_datagrams(self) -> Self {
         Self { service: for_datagrams(self.service), ..self }
     }
+}
+
+/// RDMA has no loopback device, so rdma_cm takes a loopback address for any of the host's.
+pub(crate) const fn stands_for_any(ip: IpAddr) -> bool {
+    ip.to_canonical().is_unspecified() || ip.to_canonical().is_loopback()
 }
 
 /// The TCP port space has no datagram services, so the UDP one stands in for it.

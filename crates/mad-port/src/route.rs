@@ -13,6 +13,8 @@ pub struct Destination {
     pub ip: IpAddr,
     /// The index of the interface that a link-local address is on, or zero.
     pub scope: u32,
+    /// The address of ours to start from, if not the one that the route prefers.
+    pub source: Option<IpAddr>,
 }
 
 impl From<SocketAddr> for Destination {
@@ -21,7 +23,7 @@ impl From<SocketAddr> for Destination {
             SocketAddr::V4(_) => 0,
             SocketAddr::V6(v6) => v6.scope_id(),
         };
-        Self { ip: address.ip().to_canonical(), scope }
+        Self { ip: address.ip().to_canonical(), scope, source: None }
     }
 }
 

@@ -116,7 +116,8 @@ impl World {
         to: Destination,
     ) -> Poll<Result<IpRoute, Error>> {
         let (port, route) = self.find_route(process, to)?;
-        let Some(search) = self.search_for(port, to.ip.into()) else {
+        let is_own = route.path.remote_gid == route.path.local_gid.gid;
+        let Some(search) = (!is_own).then(|| self.search_for(port, to.ip.into())).flatten() else {
             return Poll::Ready(Ok(route));
         };
         if !search.askers.contains(&(process, to, route)) {
@@ -128,15 +129,18 @@ impl World {
     fn find_route(
         &self,
         process: ProcessId,
-        to: Destination,
+        mut to: Destination,
     ) -> Result<(PortIndex, IpRoute), Error> {
         let host = self.processes[process].host;
         let port = self.ip_port(host).ok_or(Error::NoIpoib(to))?;
+        // As in rdma_cm, a loopback address stands for the port's own.
+        if to.ip.is_loopback() || to.ip.is_unspecified() {
+            let (ipv4, ipv6) = addresses(host as u32);
+            to.ip = if to.ip.is_ipv4() { ipv4.into() } else { ipv6.into() };
+        }
         let (info, remote) = (&self.ports[port].info, Gid::from(to.ip));
         let is_link_local = remote.prefix() == Gid::DEFAULT_PREFIX;
-        if to.ip.is_loopback() {
-            return Err(Error::NotRdma { destination: to, interface: "lo".into() });
-        } else if is_link_local && to.scope == 0 {
+        if is_link_local && to.scope == 0 {
             return Err(Error::NoScope(to));
         } else if !is_on_link(to.ip) || is_link_local && (to.scope != INTERFACE || !info.is_roce())
         {

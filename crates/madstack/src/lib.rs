@@ -66,7 +66,8 @@ mod stack;
 mod ticket;
 
 pub use cm::{
-    Connection, Incoming, IncomingLookup, Listener, LookupListener, MadeUpQpns, Notifier, Reply,
+    Binding, Connection, Incoming, IncomingLookup, Listener, LookupListener, MadeUpQpns, Notifier,
+    Reply,
 };
 pub use error::{Error, Result, Returned};
 pub use mad::{Client, Inbound, Peer, Server, SmMark};
@@ -77,7 +78,7 @@ pub use mad_agent::{
 pub use mad_cm::{
     Config as CmConfig, Confirmation, Connect, Ece, End, Error as CmError, Found, IpEndpoints,
     Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes, QpPath, Rejection,
-    Remote, Request, Service, Silence, Tables, Timing, Transport,
+    Remote, Request, Route, Service, Silence, Tables, Timing, Transport,
 };
 pub use mad_engine::{AddressMap, BadAddressMap, Cause, Config, Message, PortChoice, Target};
 pub use mad_port::Error as PortError;

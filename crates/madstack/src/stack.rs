@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mad_agent::{Instant, Limits, Path, Port};
-use mad_cm::Tables;
+use mad_cm::{Route, Tables};
 use mad_engine::{Cause, Config, Engine, Key, Notice, Target};
 
 use mad_port::UmadTransport;
@@ -77,11 +77,17 @@ impl Stack {
     /// Paths from the subnet administrator are kept for a minute, or until the port or its subnet
     /// manager changes. Equal questions share one query.
     pub fn find_path(&self, target: impl Into<Target>) -> Pending<Result<Path>> {
+        let route = self.find_route(target);
+        self.pending(async move { Ok(route.await?.path) })
+    }
+
+    /// Like [`Self::find_path`], with the source address that goes with the path.
+    pub fn find_route(&self, target: impl Into<Target>) -> Pending<Result<Route>> {
         let target = target.into();
-        let ticket = self.begin(|engine| engine.find_path(target));
+        let ticket = self.begin(|engine| engine.find_route(target));
         self.pending(async move {
-            match ticket.next(|notice| matches!(notice, Notice::Path(_))).await {
-                Ok(Notice::Path(path)) => Ok(*path),
+            match ticket.next(|notice| matches!(notice, Notice::Route(_))).await {
+                Ok(Notice::Route(route)) => Ok(*route),
                 other => Err(Error::new(format_args!("find a path to {target}"), cause_in(other))),
             }
         })

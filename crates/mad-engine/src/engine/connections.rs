@@ -1,5 +1,7 @@
 //! The CM's calls and events, under keys.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use mad_agent::{Port, Transmit};
 use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Serves, Service};
 use mad_wire::cm::{Message, RejReason};
@@ -8,7 +10,7 @@ use mad_wire::{CommId, PortId, Qpn};
 use super::routing::Purpose;
 use super::{Engine, Job};
 use crate::path_cache::Question;
-use crate::target::for_datagrams;
+use crate::target::{for_datagrams, stands_for_any};
 use crate::{Arrival, Cause, Decision, Key, Need, Notice, PortChoice, Target, Terms};
 
 /// What a requester asked for.
@@ -27,12 +29,29 @@ impl Engine {
         serves: Serves,
         backlog: usize,
     ) -> Result<(Key, Service), Cause> {
-        let service = if serves == Serves::Lookups { for_datagrams(service) } else { service };
+        let mut service = if serves == Serves::Lookups { for_datagrams(service) } else { service };
+        if let Service::Ip(_, address) = &mut service
+            && stands_for_any(address.ip())
+        {
+            let is_ipv4 = address.ip().to_canonical().is_ipv4();
+            address.set_ip(if is_ipv4 {
+                Ipv4Addr::UNSPECIFIED.into()
+            } else {
+                Ipv6Addr::UNSPECIFIED.into()
+            });
+        }
         self.claim_ports_for(service)?;
         let (id, service) = self.cm.listen(service, serves, backlog)?;
         let key = self.begin(Job::Listener(id));
         self.by_listener.insert(id, key);
         Ok((key, service))
+    }
+
+    /// Has a listener that served [`Serves::Nothing`] take requests.
+    pub fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
+        if let Some(&Job::Listener(id)) = self.jobs.get(&key) {
+            self.cm.start_serving(id, serves, backlog);
+        }
     }
 
     /// Claims each port that can be claimed. Fails if none that could get the requests can.

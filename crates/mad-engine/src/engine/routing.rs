@@ -4,15 +4,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
 
-use mad_agent::{Address, Failure, Instant, Path, Patience, TransactionId};
-use mad_cm::{Connect, Lookup, Route};
+use mad_agent::{Address, Failure, GidKind, Instant, Path, Patience, Port, TransactionId};
+use mad_cm::{Connect, Lookup, Route, Service};
 use mad_port::{Destination, IpRoute};
 use mad_wire::sa::{PathRecord, SaStatus};
 use mad_wire::{Mad, Method, PKey, PortId, Status};
 
 use super::{Engine, Job};
 use crate::path_cache::{FarEnd, Question};
-use crate::target::Via;
+use crate::target::{Via, stands_for_any};
 use crate::{Cause, Key, Need, Notice, PortChoice, Target};
 
 /// Work that waits for its path.
@@ -44,9 +44,9 @@ impl Purpose {
 }
 
 impl Engine {
-    /// Finds the path that a connection to `target` would take. [`Notice::Path`] or
+    /// Finds the route that a connection to `target` would take. [`Notice::Route`] or
     /// [`Notice::Failed`] follows.
-    pub fn find_path(&mut self, target: Target) -> Key {
+    pub fn find_route(&mut self, target: Target) -> Key {
         self.begin_routing(target, Purpose::Path, Ok(()))
     }
 
@@ -90,9 +90,12 @@ impl Engine {
     fn route(&mut self, key: Key, target: Target) -> Result<(), Cause> {
         let to = match target.via {
             Via::Path(path) => return self.on_path(key, path),
-            Via::Ip(destination) => match self.address_map.gid(destination.ip) {
+            Via::Ip(mut destination) => match self.address_map.gid(destination.ip) {
                 Some(gid) => FarEnd::Gid(gid),
-                None => return self.resolve(key, destination),
+                None => {
+                    destination.source = target.source_ip();
+                    return self.resolve(key, destination);
+                }
             },
             Via::Gid(gid) => FarEnd::Gid(gid),
             Via::Lid(lid) => FarEnd::Lid(lid),
@@ -235,15 +238,20 @@ impl Engine {
 
     fn on_path(&mut self, key: Key, path: Path) -> Result<(), Cause> {
         let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
-        if let Purpose::Path = routing.purpose {
-            self.end(key, Notice::Path(Box::new(path)));
-            return Ok(());
-        }
         if let Some(deadline) = routing.purpose.deadline() {
             *deadline = deadline.saturating_sub(self.now - routing.began);
         }
         let own_gid = path.local_gid.gid;
-        let source = routing.source.unwrap_or_else(|| match routing.target.service.socket_addr() {
+        let is_roce = path.local_gid.kind != GidKind::InfiniBand;
+        if let Service::Ip(space, peer) = routing.target.service
+            && is_roce
+            && stands_for_any(peer.ip())
+        {
+            let peer = SocketAddr::new(path.remote_gid.to_ip(), peer.port());
+            routing.target.service = Service::Ip(space, peer);
+        }
+        let source = routing.target.source_ip().or(routing.source);
+        let source = source.unwrap_or_else(|| match routing.target.service.socket_addr() {
             Some(peer) => match self.address_map.address(own_gid, peer.ip().to_canonical()) {
                 Some(mapped) => mapped,
                 None if peer.ip().to_canonical().is_ipv4() == own_gid.to_ip().is_ipv4() => {
@@ -253,6 +261,16 @@ impl Engine {
             },
             None => own_gid.to_ip(),
         });
-        self.send_request(key, &Route::from_address(path, source))
+        let has_source = |port: &Port| port.find_gid(source.into()).is_some();
+        if is_roce && routing.target.source_ip().is_some() && !self.ports.iter().any(has_source) {
+            return Err(Cause::NotLocal(source));
+        }
+        let mut route = Route::from_address(path, source);
+        route.source.set_port(routing.target.source.map_or(0, |source| source.port()));
+        if let Purpose::Path = routing.purpose {
+            self.end(key, Notice::Route(Box::new(route)));
+            return Ok(());
+        }
+        self.send_request(key, &route)
     }
 }

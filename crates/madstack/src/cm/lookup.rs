@@ -33,7 +33,7 @@ impl Stack {
 
 /// A datagram service that takes lookups.
 #[derive(Debug)]
-pub struct LookupListener(Queue);
+pub struct LookupListener(pub(super) Queue);
 
 impl LookupListener {
     /// The next lookup, as with [`Listener::next`].

@@ -15,7 +15,7 @@ impl Stack {
     /// Listens for connections, on every port and with a backlog of [`Listener::DEFAULT_BACKLOG`].
     ///
     /// The service is a [`SocketAddr`] or a [`ServiceId`](crate::ServiceId). `[::]` takes both IP
-    /// families, and port 0 asks for a free port. The listener outlasts the removal of a device,
+    /// families, a loopback address stands for any as it does in rdma_cm, and port 0 asks for a free port. The listener outlasts the removal of a device,
     /// and serves it again when it returns.
     pub fn listen(&self, service: impl Into<Service>) -> Result<Listener> {
         self.listen_with_backlog(service, Listener::DEFAULT_BACKLOG)
@@ -35,7 +35,7 @@ impl Stack {
 /// The requests of either kind of listener.
 #[derive(Debug)]
 pub(super) struct Queue {
-    ticket: Ticket,
+    pub(super) ticket: Ticket,
     pub(super) service: Service,
 }
 
@@ -55,6 +55,13 @@ impl Queue {
         let ticket =
             ticket.map_err(|cause: Cause| Error::new(format_args!("listen on {wanted}"), cause))?;
         Ok(Self { ticket, service })
+    }
+
+    /// Puts a service that was only held to use.
+    pub(super) fn start(self, serves: Serves, backlog: usize) -> Self {
+        let key = self.ticket.key;
+        self.ticket.stack.with_engine(|engine| engine.start_serving(key, serves, backlog));
+        self
     }
 
     /// Waits for a request, and has `make` put it into its handle.
@@ -81,7 +88,7 @@ impl Queue {
 
 /// A service that takes requests for connections.
 #[derive(Debug)]
-pub struct Listener(Queue);
+pub struct Listener(pub(super) Queue);
 
 impl Listener {
     /// Enough for the start of a large job. Linux allows 1,024.

@@ -159,3 +159,32 @@ fn beside_the_kernel_only_the_same_mode_answers() {
     let error = client.connect(pair.address, offer(3)).wait().unwrap_err().to_string();
     assert!(error.contains("both ends use --beside-kernel"), "{error}");
 }
+
+#[test]
+fn a_binding_holds_its_port_to_connect_from_and_to_listen_on() {
+    let pair = Pair::new();
+    let binding = pair.client.bind(SocketAddr::from((pair.here.ipv4(), 0))).unwrap();
+    let own = binding.local_addr().unwrap();
+    assert!(pair.client.listen(own).is_err());
+    let refused = pair.server.connect(own, offer(1)).wait().unwrap_err();
+    assert_eq!(refused.rejection().unwrap().reason, RejReason::INVALID_SERVICE_ID);
+
+    let _reply = pair.client.connect(Target::from(pair.address).with_source(own), offer(2));
+    assert_eq!(pair.listener.next().wait().unwrap().request().ip.unwrap().remote, own);
+    let foreign = Target::from(pair.address).with_source(pair.address);
+    assert!(pair.client.connect(foreign, offer(3)).wait().is_err());
+
+    let listener = binding.listen(1).unwrap();
+    let _reply = pair.server.connect(own, offer(4));
+    assert_eq!(listener.next().wait().unwrap().request().remote.qpn.get(), 4);
+}
+
+#[test]
+fn a_loopback_address_stands_for_the_ports_own() {
+    let pair = Pair::new();
+    let loopback = SocketAddr::from(([127, 0, 0, 1], 1));
+    let listener = pair.client.listen(loopback).unwrap();
+    let _reply = pair.client.connect(loopback, offer(1));
+    let ip = listener.next().wait().unwrap().request().ip.unwrap();
+    assert_eq!(ip.local, SocketAddr::from((pair.here.ipv4(), 1)));
+}

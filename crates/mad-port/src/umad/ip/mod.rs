@@ -185,7 +185,7 @@ impl Network {
     }
 
     fn choose(&mut self, ports: &[&Found], destination: Destination) -> Result<Choice, Error> {
-        let Destination { ip, scope, .. } = destination;
+        let Destination { ip, scope, source } = destination;
         if ip.is_loopback() || ip.is_unspecified() {
             let choice = select::loopback(ports, destination);
             return choice.ok_or_else(|| select::explain(ports, &[], destination, None));
@@ -193,7 +193,7 @@ impl Network {
         if is_link_local(ip) && scope == 0 {
             return Err(Error::NoScope(destination));
         }
-        let mut route = self.netlink()?.route(None, ip, scope).map_err(netlink_error)?;
+        let mut route = self.netlink()?.route(source, ip, scope).map_err(netlink_error)?;
         if let Some(route) = route.as_mut().filter(|route| route.is_local) {
             // The kernel names the loopback interface.
             let owners = HostAddress::all().into_iter().filter(|own| own.ip == ip);

@@ -34,7 +34,8 @@ pub(super) fn by_route(
     destination: Destination,
     route: &Route,
 ) -> Option<Result<Choice, Error>> {
-    let source = if route.is_local { Some(destination.ip) } else { route.source };
+    let source =
+        if route.is_local { Some(destination.ip) } else { destination.source.or(route.source) };
     let on_link = ports.iter().filter_map(|found| Some((*found, found.link(route.interface)?)));
     let choices = on_link.map(|(found, link)| {
         check_up(found, link, destination)?;

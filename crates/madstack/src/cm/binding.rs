@@ -1,0 +1,52 @@
+//! Holding a port without listening on it.
+
+use std::net::SocketAddr;
+
+use mad_cm::{Serves, Service};
+use mad_engine::Cause;
+
+use super::lookup::LookupListener;
+use super::passive::{Listener, Queue};
+use crate::{Error, Result, Returned, Stack};
+
+impl Stack {
+    /// Holds a service, to listen on later or to [connect from](crate::Target::with_source).
+    /// Port 0 asks for a free port. Until then, requests are told that there is no listener.
+    pub fn bind(&self, service: impl Into<Service>) -> Result<Binding> {
+        Queue::open(self, service.into(), Serves::Nothing, 1).map(Binding)
+    }
+}
+
+/// A service that nobody else can take.
+#[derive(Debug)]
+pub struct Binding(Queue);
+
+impl Binding {
+    /// The service, with the port that was chosen in place of port 0.
+    pub fn service(&self) -> Service {
+        self.0.service
+    }
+
+    /// Its address and port, if it has them.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.0.service.socket_addr()
+    }
+
+    /// Listens for connections, as [`Stack::listen_with_backlog`] does.
+    pub fn listen(self, backlog: usize) -> Result<Listener, Returned<Self>> {
+        self.start(Serves::Connections, backlog).map(Listener)
+    }
+
+    /// Listens for lookups, in the port space that was bound.
+    pub fn listen_for_lookups(self, backlog: usize) -> Result<LookupListener, Returned<Self>> {
+        self.start(Serves::Lookups, backlog).map(LookupListener)
+    }
+
+    fn start(self, serves: Serves, backlog: usize) -> Result<Queue, Returned<Self>> {
+        if self.0.ticket.mailbox.lock().is_over {
+            let error = Error::new(format_args!("listen on {}", self.0.service), Cause::Closed);
+            return Err(Returned { error, handle: self });
+        }
+        Ok(self.0.start(serves, backlog))
+    }
+}
