@@ -1,7 +1,7 @@
 //! IP addresses on an InfiniBand fabric that has no IPoIB.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
 
 use mad_wire::{Gid, Guid};
 
@@ -9,6 +9,8 @@ use mad_wire::{Gid, Guid};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddressMap {
     gids: BTreeMap<IpAddr, Gid>,
+    /// The same, the other way round: each connection looks up its own address.
+    addresses: BTreeSet<(Gid, IpAddr)>,
 }
 
 /// What is wrong with an address map, and where.
@@ -68,7 +70,13 @@ impl AddressMap {
 
     /// Gives `ip` a GID, and returns the one that it had.
     pub fn insert(&mut self, ip: IpAddr, gid: Gid) -> Option<Gid> {
-        self.gids.insert(ip.to_canonical(), gid)
+        let ip = ip.to_canonical();
+        let earlier = self.gids.insert(ip, gid);
+        if let Some(earlier) = earlier {
+            self.addresses.remove(&(earlier, ip));
+        }
+        self.addresses.insert((gid, ip));
+        earlier
     }
 
     /// The GID of `ip`.
@@ -78,8 +86,9 @@ impl AddressMap {
 
     /// An address of `gid` in the same family as `peer`.
     pub(crate) fn address(&self, gid: Gid, peer: IpAddr) -> Option<IpAddr> {
-        let mut entries = self.gids.iter();
-        entries.find(|&(ip, of)| *of == gid && ip.is_ipv4() == peer.is_ipv4()).map(|(ip, _)| *ip)
+        let from_first = self.addresses.range((gid, Ipv4Addr::UNSPECIFIED.into())..);
+        let mut own = from_first.map_while(|&(of, ip)| (of == gid).then_some(ip));
+        own.find(|ip| ip.is_ipv4() == peer.is_ipv4())
     }
 }
 
@@ -104,6 +113,17 @@ mod tests {
         ] {
             assert_eq!(AddressMap::parse(&saved).as_ref(), Ok(&clean), "{saved:?}");
         }
+    }
+
+    #[test]
+    fn a_port_has_its_latest_address_in_each_family() {
+        let mut map = AddressMap::parse(CLEAN).unwrap();
+        let [v4, v6] = ["10.0.0.7", "2001:db8::a"].map(|ip| ip.parse().unwrap());
+        let (old, new) = (map.gid(v4).unwrap(), map.gid(v6).unwrap());
+        assert_eq!([map.address(old, v4), map.address(new, v4)], [Some(v4), None]);
+        map.insert(v4, new);
+        assert_eq!([map.address(new, v4), map.address(new, v6)], [Some(v4), Some(v6)]);
+        assert_eq!(map.address(old, v4), None);
     }
 
     #[test]

@@ -62,6 +62,13 @@ pub enum Cause {
     )]
     SaSilent { tries: u8 },
 
+    /// What Linux answers in place of a subnet administrator that has stopped.
+    #[error(
+        "the subnet manager's host does not serve this request; \
+         check that the subnet manager is running"
+    )]
+    SaAbsent,
+
     #[error("no RDMA port has the address {0}; use one that `madstack ports` lists")]
     NotLocal(IpAddr),
 
@@ -85,8 +92,10 @@ impl Cause {
     /// What is wrong with a response that should carry an `A`, if anything is.
     pub fn of_response<A: Attribute>(response: &Mad) -> Option<Self> {
         let status = response.header.outcome();
-        match SaStatus::of(status).filter(|_| response.header.class() == Class::SUBNET_ADMIN) {
+        let is_sa = response.header.class() == Class::SUBNET_ADMIN;
+        match SaStatus::of(status).filter(|_| is_sa) {
             Some(refusal) => Some(Self::SaStatus(refusal)),
+            None if is_sa && status == Status::BAD_ATTRIBUTE => Some(Self::SaAbsent),
             None if status != Status::SUCCESS => Some(Self::Status(status)),
             None if response.carries::<A>() => None,
             None => Some(Self::BadResponse("it carries another attribute")),

@@ -21,8 +21,10 @@ mod choice;
 mod config;
 mod decision;
 mod engine;
+mod holding;
 mod notice;
 mod path_cache;
+mod reports;
 mod target;
 
 pub use address_map::{AddressMap, BadAddressMap};
@@ -31,5 +33,6 @@ pub use choice::{Need, PortChoice};
 pub use config::Config;
 pub use decision::Decision;
 pub use engine::Engine;
+pub use holding::{Holding, Standing, Upkeep};
 pub use notice::{Arrival, Key, Message, Notice, Terms};
 pub use target::Target;

@@ -39,6 +39,8 @@ pub enum Notice {
     Inbound(Box<Message>),
     /// A watched port has changed, or has returned.
     PortChanged(Box<Port>),
+    /// The SA has granted a holding, or has restored it.
+    Held,
     /// The route that was asked for. The last notice.
     Route(Box<Route>),
     /// The response to our request, whatever its status. The last notice.

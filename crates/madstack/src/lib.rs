@@ -53,6 +53,7 @@
 //!
 //! A [`Client`] sends SMPs and the requests of any other class, and a [`Server`] answers them.
 //! Neither needs the CM class, so both work while the kernel's `ib_cm` is loaded.
+//! So does [`Sa`], the client of the subnet administrator.
 #![forbid(unsafe_code)]
 
 mod cm;
@@ -60,6 +61,7 @@ mod error;
 mod mad;
 mod mailbox;
 mod pending;
+mod sa;
 mod selector;
 mod shared;
 mod stack;
@@ -87,5 +89,6 @@ pub use mad_wire as wire;
 pub use mad_wire::cm::{PortSpace, RejReason};
 pub use mad_wire::{Gid, Guid, Lid, PKey, PortId, Psn, QKey, Qpn, ServiceId};
 pub use pending::Pending;
+pub use sa::{Held, Sa, Subscription, Table};
 pub use selector::Selector;
 pub use stack::Stack;

@@ -1,6 +1,7 @@
 //! The engine's tables, and the loop that joins its parts.
 
 mod connections;
+mod holdings;
 mod ports;
 mod routing;
 mod transactions;
@@ -37,6 +38,7 @@ pub struct Engine {
     mode: Mode,
     address_map: AddressMap,
     paths: PathCache,
+    holdings: holdings::Holdings,
     ports: Vec<Port>,
     /// The ports whose CM class is ours.
     cm_agents: BTreeMap<PortId, AgentId>,
@@ -75,6 +77,7 @@ enum Job {
     Server(PortId, Registration, AgentId),
     SmMark(PortId),
     Watch(PortId),
+    Holding,
     Wait,
 }
 
@@ -91,6 +94,7 @@ impl Engine {
             transport,
             scheduler,
             paths: PathCache::default(),
+            holdings: holdings::Holdings::default(),
             ports: Vec::new(),
             cm_agents: BTreeMap::new(),
             clients: HashSet::new(),
@@ -132,6 +136,10 @@ impl Engine {
         self.cm.handle_timeout(self.now);
         for _ in 0..INPUT_SLICE {
             let Some(key) = self.timers.pop_due(self.now) else { break };
+            if let Some(Job::Holding) = self.jobs.get(&key) {
+                self.refresh_holding(key);
+                continue;
+            }
             let is_late = matches!(self.jobs.get(&key), Some(Job::Routing(_)));
             self.end(key, if is_late { Notice::Failed(Cause::NoPathInTime) } else { Notice::Done });
         }
@@ -178,7 +186,9 @@ impl Engine {
 
     /// Whether any message is still to be sent, answered or confirmed.
     pub fn is_busy(&self) -> bool {
-        let is_asking = !self.by_transaction.is_empty() || !self.path_queries.is_empty();
+        let is_asking = !self.by_transaction.is_empty()
+            || !self.path_queries.is_empty()
+            || self.holdings.is_asking();
         self.cm.is_busy() || is_asking || self.parked > 0 || !self.by_destination.is_empty()
     }
 
@@ -324,6 +334,7 @@ impl Engine {
                 self.timers.cancel(key);
                 self.flushes.retain(|&flush| flush != key);
             }
+            Job::Holding => self.release_holding(key),
             Job::Watch(_) => {}
         }
         self.notices.push_back((key, last));

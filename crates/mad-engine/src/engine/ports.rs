@@ -111,6 +111,7 @@ impl Engine {
             None => self.ports.push(port),
         }
         self.ask_paths_again(id);
+        self.renew_holdings(id);
     }
 
     pub(super) fn on_port_removed(&mut self, id: PortId) {
@@ -122,5 +123,6 @@ impl Engine {
         self.dispatcher.handle_port_gone(self.now, id);
         self.cm.remove_port(self.now, id);
         self.paths.flush(id);
+        self.renew_holdings(id);
     }
 }

@@ -111,6 +111,9 @@ impl Engine {
         let (transaction, last) = match event {
             Event::Request { agent, from, mad, body, .. } => {
                 return match self.by_agent.get(&agent) {
+                    Some(&key) if self.holdings.is_receiver(from.port, key) => {
+                        self.on_report(Message { from, mad, body });
+                    }
                     Some(&key) => {
                         let request = Box::new(Message { from, mad, body });
                         self.notices.push_back((key, Notice::Inbound(request)));
@@ -121,12 +124,16 @@ impl Engine {
             Event::Response { transaction, from, mad, body, .. } => {
                 if let Some(question) = self.path_queries.remove(&transaction) {
                     return self.on_path_answer(question, Ok(&mad));
+                } else if self.holdings.has_asked(transaction) {
+                    return self.on_holding_answer(transaction, Ok(&mad));
                 }
                 (transaction, Notice::Response(Box::new(Message { from, mad, body })))
             }
             Event::Failed { transaction, cause, .. } => {
                 if let Some(question) = self.path_queries.remove(&transaction) {
                     return self.on_path_answer(question, Err(cause));
+                } else if self.holdings.has_asked(transaction) {
+                    return self.on_holding_answer(transaction, Err(cause));
                 }
                 (transaction, Notice::Failed(cause.into()))
             }

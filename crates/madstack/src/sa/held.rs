@@ -1,0 +1,131 @@
+//! The handles of what the SA keeps for us.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
+
+use mad_engine::{Cause, Notice};
+use mad_wire::sa::{InformInfo, Report};
+use mad_wire::{Attribute, Mad, NoticeWithGid};
+use parking_lot::Mutex;
+
+use crate::mailbox::Inbox;
+use crate::ticket::{Ticket, next_or_cause};
+use crate::{Error, Pending, Result};
+
+/// A multicast membership or a service record, which the SA keeps until this is dropped.
+///
+/// When the port or its subnet manager changes, the stack asks for it again, and goes on asking
+/// while the SA is silent. Once the SA has refused it for a minute, it is lost.
+///
+/// Dropping it never waits. [`Stack::flush`](crate::Stack::flush) waits for the SA's answer.
+#[derive(Debug)]
+pub struct Held<R> {
+    ticket: Ticket,
+    known: Arc<Known>,
+    record: PhantomData<fn() -> R>,
+}
+
+/// What a handle shares with its waits.
+#[derive(Debug)]
+struct Known {
+    what: String,
+    answer: Mutex<Mad>,
+    loss: OnceLock<Cause>,
+}
+
+impl Known {
+    /// Takes the first notice that is `wanted`. The loss is told to any number of callers.
+    fn next(&self, inbox: &mut Inbox, wanted: fn(&Notice) -> bool) -> Option<Result<Notice>> {
+        Some(next_or_cause(inbox, wanted)?.map_err(|cause| {
+            Error::new(format_args!("keep {}", self.what), self.loss.get_or_init(|| cause).clone())
+        }))
+    }
+}
+
+fn is_grant(notice: &Notice) -> bool {
+    matches!(notice, Notice::Held)
+}
+
+impl<R: Attribute> Held<R> {
+    pub(super) async fn granted(ticket: Ticket, what: &str) -> Result<Self, Cause> {
+        ticket.next(is_grant).await?;
+        let Some(standing) = ticket.stack.with_engine(|engine| engine.take_standing(ticket.key))
+        else {
+            return Err(ticket.done().await.err().unwrap_or(Cause::Closed));
+        };
+        let known =
+            Known { what: what.into(), answer: Mutex::new(standing.answer), loss: OnceLock::new() };
+        Ok(Self { ticket, known: Arc::new(known), record: PhantomData })
+    }
+
+    /// The record as the SA last gave it. A group's has the `mlid` and the `qkey` to send with.
+    pub fn record(&self) -> R {
+        self.look();
+        *self.known.answer.lock().attribute()
+    }
+
+    /// Whether the SA has it, as far as we know. False while it is being restored, and once lost.
+    pub fn is_confirmed(&self) -> bool {
+        self.look()
+    }
+
+    /// Waits until it has been restored, or its record has changed, and gives the record: a new SA
+    /// may give a group another `mlid`. Fails, with the cause, once it is lost.
+    pub fn changed(&self) -> Pending<Result<R>> {
+        let (stack, key) = (self.ticket.stack.clone(), self.ticket.key);
+        let (known, in_wait) = (Arc::clone(&self.known), Arc::clone(&self.known));
+        let grant = self.ticket.watch(move |inbox| in_wait.next(inbox, is_grant));
+        self.ticket.stack.pending(async move {
+            grant.await?;
+            if let Some(standing) = stack.with_engine(|engine| engine.take_standing(key)) {
+                *known.answer.lock() = standing.answer;
+            }
+            Ok(*known.answer.lock().attribute())
+        })
+    }
+
+    fn look(&self) -> bool {
+        let standing = self.ticket.stack.with_engine(|engine| engine.standing(self.ticket.key));
+        standing.is_some_and(|standing| {
+            *self.known.answer.lock() = standing.answer;
+            standing.is_confirmed
+        })
+    }
+}
+
+/// A subscription to events. It is kept, restored and lost as all that is [`Held`] is.
+///
+/// The stack acknowledges each Report, and passes an event on once, however often it is repeated.
+/// Up to 4,096 wait here. More are dropped, and counted as overload.
+#[derive(Debug)]
+pub struct Subscription(Held<InformInfo>);
+
+impl Subscription {
+    pub(super) const fn new(held: Held<InformInfo>) -> Self {
+        Self(held)
+    }
+
+    /// The next event. Several threads may wait, and dropping the wait loses no event. Once the
+    /// subscription is lost and no event is left, it fails with the cause.
+    pub fn next(&self) -> Pending<Result<NoticeWithGid>> {
+        let known = Arc::clone(&self.0.known);
+        self.0.ticket.watch(move |inbox| {
+            match known.next(inbox, |notice| matches!(notice, Notice::Inbound(_)))? {
+                Ok(Notice::Inbound(report)) => Some(Ok(**report.mad.attribute::<Report>())),
+                other => other.err().map(Err),
+            }
+        })
+    }
+
+    /// See [`Held::is_confirmed`].
+    pub fn is_confirmed(&self) -> bool {
+        self.0.is_confirmed()
+    }
+
+    /// Waits until it has been restored, which means that events may have been missed. Fails, with
+    /// the cause, once it is lost.
+    pub fn restored(&self) -> Pending<Result<()>> {
+        let changed = self.0.changed();
+        self.0.ticket.stack.pending(async move { changed.await.map(drop) })
+    }
+}

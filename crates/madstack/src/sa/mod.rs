@@ -1,0 +1,170 @@
+//! The client of the subnet administrator (SA).
+
+mod held;
+mod table;
+
+use std::fmt;
+use std::time::Duration;
+
+use mad_agent::{Patience, Port};
+use mad_engine::{Cause, Holding, Message, Need, PortChoice, Upkeep};
+use mad_wire::sa::{self, McMemberRecord, Query, Record, ServiceRecord};
+use mad_wire::{Attribute, ClassPortInfo, InformInfo, Mad, Method, SmKey};
+
+pub use self::held::{Held, Subscription};
+pub use self::table::Table;
+use crate::{Client, Error, Peer, Pending, Result, Stack};
+
+impl Stack {
+    /// A client of the subnet administrator, on an InfiniBand port that `choice` allows.
+    pub fn sa(&self, choice: &PortChoice) -> Result<Sa> {
+        let client = self.client(choice, Need::Sa, "ask the subnet administrator")?;
+        Ok(Sa { client, sm_key: SmKey(0), refresh: Some(Sa::DEFAULT_REFRESH) })
+    }
+}
+
+/// Reads the subnet administrator's records, and has it keep joins, services and subscriptions.
+///
+/// Each request goes to the subnet manager that the port has at that moment. For the path of a
+/// connection, [`Stack::find_path`] is better: it has a cache.
+///
+/// ```
+/// use madstack::wire::sa::{NodeRecord, query};
+/// use madstack::wire::smp::NodeType;
+/// use madstack::{PortChoice, Stack};
+///
+/// let fabric = mad_sim::Fabric::from_topology(1, &mad_topology::Topology::fat_tree(4)?);
+/// fabric.start_sm(&fabric.host("host-0-0-0").unwrap());
+/// let stack = Stack::open_on(fabric.host("host-1-0-0").unwrap().transport())?;
+///
+/// let sa = stack.sa(&PortChoice::ANY)?;
+/// let switches = sa.table(query!(NodeRecord { node_info.node_type: NodeType::SWITCH })).wait()?;
+/// assert_eq!(switches.complete().map(<[_]>::len), Some(20));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Sa {
+    client: Client,
+    sm_key: SmKey,
+    refresh: Option<Duration>,
+}
+
+impl Sa {
+    /// See [`Self::with_refresh`].
+    pub const DEFAULT_REFRESH: Duration = Duration::from_secs(60);
+
+    /// The port as it is now.
+    pub fn port(&self) -> Result<Port> {
+        self.client.port()
+    }
+
+    /// Sets how long each request waits.
+    #[must_use]
+    pub fn with_patience(self, patience: Patience) -> Self {
+        Self { client: self.client.with_patience(patience), ..self }
+    }
+
+    /// Sets the key that makes this a trusted client, which is shown keys and the members of
+    /// groups. OpenSM does not answer a request whose key is wrong.
+    #[must_use]
+    pub fn with_sm_key(self, sm_key: SmKey) -> Self {
+        Self { sm_key, ..self }
+    }
+
+    /// Sets how often all that is [`Held`] is asked for again, or with `None`, that it is not.
+    ///
+    /// umad gives no sign of a subnet manager that restarts at the same LID, so only this restores
+    /// what that one has forgotten. While a refresh is planned, a simulated fabric never settles.
+    #[must_use]
+    pub fn with_refresh(self, refresh: Option<Duration>) -> Self {
+        Self { refresh, ..self }
+    }
+
+    /// What the SA can do.
+    pub fn class_port_info(&self) -> Pending<Result<ClassPortInfo>> {
+        let request = sa::ClassPortInfo::default().to_mad(Method::GET, 0);
+        self.ask("its ClassPortInfo".into(), request, |answer| {
+            attribute::<sa::ClassPortInfo>(answer).map(|info| *info)
+        })
+    }
+
+    /// The one record that matches. With none or several, the cause is a [`Cause::SaStatus`].
+    pub fn get<R: Record + 'static>(&self, query: Query<R>) -> Pending<Result<R>> {
+        self.ask(format!("one {}", R::NAME), query.to_mad(Method::GET), attribute)
+    }
+
+    /// The records that match, which may be none.
+    pub fn table<R: Record + 'static>(&self, query: Query<R>) -> Pending<Result<Table<R>>> {
+        self.ask(format!("its {}s", R::NAME), query.to_mad(Method::GET_TABLE), Table::read)
+    }
+
+    /// Joins a multicast group, as a full member unless the query has a `join_state`.
+    ///
+    /// To create the group, also give `qkey`, `pkey`, `sl`, `flow_label` and `traffic_class`. With
+    /// no `mgid`, the SA then makes one up. `port_gid` is always this port's.
+    ///
+    /// The SA keeps membership by port, and does not count. This stack does: it gives up a kind of
+    /// membership when the last handle that has it is dropped. That also ends the membership of any
+    /// other program on the port. So a group with IPoIB's signature, which the kernel may hold, is
+    /// never left.
+    pub fn join(&self, group: Query<McMemberRecord>) -> Pending<Result<Held<McMemberRecord>>> {
+        let what = format!("the membership of group {}", group.record().mgid());
+        self.hold(what, Holding::Group(group))
+    }
+
+    /// Advertises a service. A `gid`, `pkey` or `lease` of zero stands for this port, the default
+    /// partition and no end.
+    ///
+    /// A lease is renewed while the handle lives. It is what removes the record after a crash.
+    pub fn register(&self, service: ServiceRecord) -> Pending<Result<Held<ServiceRecord>>> {
+        let what = format!("the record of service {}", service.service_id());
+        self.hold(what, Holding::Service(service))
+    }
+
+    /// Subscribes to events, such as those of [`InformInfo::subscription`].
+    ///
+    /// A stack can have any number of subscriptions, but a port's Reports go to one program.
+    pub fn subscribe(&self, events: InformInfo) -> Pending<Result<Subscription>> {
+        let what = format!("the subscription to trap {}", events.trap_number());
+        let held = self.hold(what, Holding::Events(events));
+        self.client.stack.pending(async move { held.await.map(Subscription::new) })
+    }
+
+    fn hold<R: Attribute>(&self, what: String, holding: Holding) -> Pending<Result<Held<R>>> {
+        let Client { stack, port, patience, .. } = &self.client;
+        let upkeep = Upkeep { sm_key: self.sm_key, patience: *patience, refresh: self.refresh };
+        let ticket = stack.try_begin(|engine| engine.hold(*port, holding, upkeep));
+        stack.pending(async move {
+            let held = async { Held::granted(ticket?, &what).await };
+            held.await.map_err(|cause| failed(&what, cause))
+        })
+    }
+
+    fn ask<T: 'static>(
+        &self,
+        what: String,
+        mut request: Mad,
+        read: fn(&Message) -> Result<T, Cause>,
+    ) -> Pending<Result<T>> {
+        request.sa_header_mut().set_sm_key(self.sm_key);
+        let Client { stack, port, .. } = &self.client;
+        let address = stack.with_engine(|engine| engine.sa_address(*port));
+        let response =
+            address.map(|sa| (sa, self.client.transact(Peer::Address(sa), request, None)));
+        stack.pending(async move {
+            let (sa, response) = response.map_err(|cause| failed(&what, cause))?;
+            let answer = response.await.and_then(|answer| read(&answer.ok_or(Cause::Closed)?));
+            answer.map_err(|cause| {
+                Error::new(format_args!("ask the subnet administrator at {sa} for {what}"), cause)
+            })
+        })
+    }
+}
+
+fn attribute<A: Attribute>(answer: &Message) -> Result<A, Cause> {
+    Cause::of_response::<A>(&answer.mad).map_or(Ok(*answer.mad.attribute()), Err)
+}
+
+fn failed(what: impl fmt::Display, cause: Cause) -> Error {
+    Error::new(format_args!("ask the subnet administrator for {what}"), cause)
+}
