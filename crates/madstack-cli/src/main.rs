@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
-use crate::commands::{demo, listen, ping, ports};
+use crate::commands::{demo, listen, ping, ports, query};
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
@@ -41,6 +41,8 @@ enum Command {
     Listen(listen::Args),
     /// Open connections, hold them all, close them, and print the times
     Ping(ping::Args),
+    /// Read an attribute of an InfiniBand node, or records of the subnet administrator
+    Query(query::Args),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Command::Ports(args) => ports::run(&args),
         Command::Listen(args) => listen::run(&args),
         Command::Ping(args) => ping::run(&args),
+        Command::Query(args) => query::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

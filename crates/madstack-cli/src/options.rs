@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use madstack::wire::Class;
+use madstack::wire::{Class, MKey};
 use madstack::{Config, Mode, PortChoice};
 
 /// The choice of the local port, as in infiniband-diags.
@@ -66,6 +66,19 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = seconds.or_else(|| humantime::parse_duration(&text).ok());
     duration.ok_or("expected a time such as 250ms, 10s or 2m")
+}
+
+/// The upper limit also catches milliseconds without their unit, as infiniband-diags takes them.
+pub(crate) fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(60);
+    let timeout = Some(duration(text)?).filter(|timeout| allowed.contains(timeout));
+    timeout.ok_or("expected a time from 1ms to 1m; a bare number is seconds")
+}
+
+pub(crate) fn m_key(text: &str) -> Result<MKey, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let key = text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16));
+    key.map(MKey).map_err(|_| "expected a number of 64 bits, in decimal or after 0x")
 }
 
 /// Reads a file, or standard input for `-`. One byte over `limit` is read, for its parser to refuse.

@@ -26,6 +26,12 @@ pub(crate) fn json(object: &impl Serialize) -> Result<()> {
     text(serde_json::to_string(&Versioned { version: JSON_VERSION, object })?)
 }
 
+/// Prints a result that ends its own lines.
+pub(crate) fn lines(result: impl Display) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write!(out, "{result}").and_then(|()| out.flush()).context("cannot write the output")
+}
+
 /// Tells the user something that is no part of the result.
 pub(crate) fn note(message: impl Display) {
     // With no standard error, there is nobody to tell.

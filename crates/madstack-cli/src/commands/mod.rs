@@ -4,3 +4,4 @@ pub(crate) mod demo;
 pub(crate) mod listen;
 pub(crate) mod ping;
 pub(crate) mod ports;
+pub(crate) mod query;

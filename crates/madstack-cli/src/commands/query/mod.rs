@@ -1,0 +1,154 @@
+//! `madstack query`
+
+mod administrator;
+mod node;
+mod print;
+mod question;
+mod session;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use madstack::wire::{MKey, SmKey};
+
+use self::question::Question;
+use self::session::Session;
+use crate::options::{self, PortOptions};
+use crate::output;
+
+const BAD_USAGE: u8 = 2;
+
+#[derive(Debug, clap::Args)]
+#[command(after_long_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// What to read, from a node or (SA) from the subnet administrator
+    #[arg(ignore_case = true)]
+    what: What,
+
+    /// A LID, a GID, or as -G or -D say [default: the local port; for the SA, all records]
+    #[arg(value_name = "NODE")]
+    first: Option<String>,
+
+    /// A port's number on that node. For a path, the destination, and NODE is then the source
+    #[arg(value_name = "PORT")]
+    second: Option<String>,
+
+    /// NODE is the GUID of a port or a node, which the SA looks up
+    #[arg(short = 'G', long, alias = "Guid", conflicts_with = "direct")]
+    guid: bool,
+
+    /// NODE is a directed route, such as 0,1,3. This needs no subnet manager
+    #[arg(short = 'D', long, alias = "Direct")]
+    direct: bool,
+
+    /// The wait for each of a request's four tries, up to 1m
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = options::timeout)]
+    timeout: Duration,
+
+    /// The M_Key for SMPs
+    #[arg(short = 'y', long, alias = "m_key", value_name = "KEY", value_parser = options::m_key)]
+    m_key: Option<MKey>,
+
+    /// The key that the SA knows its trusted clients by. Only they see the members of groups
+    #[arg(long, alias = "smkey", value_name = "KEY", value_parser = sm_key)]
+    sm_key: Option<SmKey>,
+
+    /// Also print the M_Keys, SM keys and service keys in the answer
+    #[arg(short = 'K', long, alias = "show_keys")]
+    show_keys: bool,
+
+    #[command(flatten)]
+    port: PortOptions,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  madstack query portinfo               the local port
+  madstack query -D portinfo 0,1 7      port 7 of the switch that our port 1 leads to
+  madstack query -G nodedesc 0x0002c9030001e3f1
+  madstack query path 14 35             the paths from LID 14 to LID 35
+  madstack query node --json            every node that the SA knows";
+
+/// The aliases are the names in smpquery and saquery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "lower")]
+enum What {
+    /// A node's kind, GUIDs and number of ports
+    #[value(alias = "ni")]
+    NodeInfo,
+    /// A node's description
+    #[value(alias = "nd")]
+    NodeDesc,
+    /// A port's state and settings; takes PORT
+    #[value(alias = "pi")]
+    PortInfo,
+    /// A switch's capacities and settings
+    #[value(alias = "si")]
+    SwitchInfo,
+    /// A port's GUIDs
+    #[value(aliases = ["gi", "guidinfo"])]
+    Guids,
+    /// A port's partitions; takes PORT
+    #[value(alias = "pkeytable")]
+    Pkeys,
+    /// The virtual lane of each service level; takes the PORT of departure
+    #[value(alias = "sl2vltable")]
+    Sl2Vl,
+    /// The weights of the virtual lanes; takes PORT
+    #[value(alias = "vlarbitration")]
+    VlArb,
+    /// A switch's unicast forwarding table
+    Lft,
+    /// A switch's multicast forwarding table
+    Mft,
+    /// A subnet manager's state; by default, that of the local port's
+    SmInfo,
+    /// SA: the paths to NODE, or between two nodes
+    #[value(aliases = ["pr", "pathrecord"])]
+    Path,
+    /// SA: nodes, with their LIDs and descriptions
+    #[value(aliases = ["nr", "noderecord"])]
+    Node,
+    /// SA: the PortInfo of ports; takes PORT
+    #[value(aliases = ["pir", "portinforecord"])]
+    Port,
+    /// SA: links, by the end that they leave from; takes PORT
+    #[value(aliases = ["lr", "linkrecord"])]
+    Link,
+    /// SA: multicast groups and their members; takes a group's GID or LID
+    #[value(aliases = ["mcmr", "mcmemberrecord"])]
+    McMember,
+    /// SA: services; takes a name, or an ID after 0x
+    #[value(aliases = ["sr", "servicerecord"])]
+    Service,
+    /// SA: what it can do
+    #[value(alias = "cpi")]
+    ClassPortInfo,
+}
+
+fn sm_key(text: &str) -> Result<SmKey, &'static str> {
+    options::m_key(text).map(|key| SmKey(key.0))
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    match Question::read(args) {
+        Ok(question) => answer(&Session::open(args)?, question),
+        Err(error) => {
+            output::note(error);
+            Ok(BAD_USAGE.into())
+        }
+    }
+}
+
+fn answer(session: &Session<'_>, question: Question) -> Result<ExitCode> {
+    match question {
+        Question::Node(what, node, port) => node::ask(session, what, node, port),
+        Question::Administrator(search) => administrator::ask(session, search),
+    }
+}
