@@ -1,3 +1,7 @@
 //! Tests on ibsim, with OpenSM and infiniband-diags as peers. `tests/run ibsim` runs them.
 
+mod addresses;
+mod cm;
+mod events;
 mod harness;
+mod query;
