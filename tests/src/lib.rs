@@ -3,6 +3,7 @@
 //! - [`lab`]: two Linux guests joined by Soft-RoCE, with the kernel's CM as a peer.
 //! - [`ibsim`]: a simulated InfiniBand fabric, with OpenSM and infiniband-diags.
 //! - [`tshark`]: Wireshark's reading of a capture.
+//! - [`promtool`]: Prometheus's check of metrics.
 //!
 //! `tests/run` installs what they need. A bench whose tools are missing fails; it never skips.
 //!
@@ -25,6 +26,7 @@ pub mod ibsim;
 pub mod lab;
 pub mod paths;
 mod process;
+pub mod promtool;
 pub mod tshark;
 
 /// For a bench's own failures, which fail the test that uses it.
