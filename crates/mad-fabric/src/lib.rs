@@ -5,46 +5,41 @@
 //! and each lists the [`Problem`]s that it met. Both are a [`Sweep`], which does no I/O: it hands
 //! out [`Request`]s and takes their outcomes.
 //!
+//! [`run`] drives one on a port. Here that is on a simulated fabric; on a real one the stack comes
+//! from `Stack::open`.
+//!
 //! ```
-//! use mad_fabric::{Discovery, Sweep};
-//! use mad_wire::smp::{NodeInfo, NodeType, PhysicalState, PortInfo};
-//! use mad_wire::{Guid, Mad};
+//! use mad_fabric::{CounterSweep, Discovery};
+//! use mad_topology::Topology;
+//! use madstack::{PortChoice, Stack};
 //!
-//! // An adapter whose link is up, with a neighbour that never answers.
-//! fn ask(mut mad: Mad) -> Option<Mad> {
-//!     if mad.directed_header().hop_count() > 0 {
-//!         return None;
-//!     } else if mad.carries::<NodeInfo>() {
-//!         let info = mad.attribute_mut::<NodeInfo>().set_node_type(NodeType::CA);
-//!         info.set_node_guid(Guid(0xa)).set_num_ports(1).set_local_port_num(1);
-//!     } else if mad.carries::<PortInfo>() {
-//!         mad.attribute_mut::<PortInfo>().set_physical_state(PhysicalState::LINK_UP);
-//!     }
-//!     Some(mad)
-//! }
+//! let fabric = mad_sim::Fabric::from_topology(1, &Topology::fat_tree(4)?);
+//! let host = fabric.host("host-0-0-0").unwrap();
+//! fabric.start_sm(&host);
+//! fabric.host("host-3-1-0").unwrap().set_mute(true);
 //!
-//! let mut discovery = Discovery::new();
-//! while let Some(request) = discovery.poll_request() {
-//!     match ask(request.mad) {
-//!         Some(response) => discovery.handle_response(request.token, &response),
-//!         None => discovery.handle_failure(request.token),
-//!     }
-//! }
-//! let report = discovery.finish();
-//! assert_eq!(report.topology.nodes().len(), 1);
-//! assert!(report.problems.leave_gap());
-//! assert!(report.problems[0].to_string().contains("at route 0,1"));
+//! let client = Stack::open_on(host.transport())?.smi(&PortChoice::ANY)?;
+//! let found = mad_fabric::run(&client, Discovery::new(), |_| {}).wait()?;
+//! assert_eq!(found.topology.nodes().len(), 35);
+//! assert!(found.problems[0].to_string().contains("leaf-3-1"));
+//!
+//! let readings = mad_fabric::run(&client, CounterSweep::of_fabric(&found), |_| {}).wait()?;
+//! assert!(readings.ports.iter().all(|port| port.is_complete()));
+//! println!("{}", readings.prometheus());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![forbid(unsafe_code)]
 
 mod counters;
 mod discovery;
+mod driver;
 mod problem;
 mod problems;
 mod sweep;
 
 pub use counters::{CounterSweep, Reading, Readings};
 pub use discovery::{Discovered, Discovery};
+pub use driver::run;
 pub use problem::{Failure, Place, Problem};
 pub use problems::Problems;
 pub use sweep::{Progress, Request, Sweep, Token};

@@ -155,7 +155,12 @@ impl Sweep for Discovery {
 
 impl Discovery {
     fn ask(&mut self, question: Question, port: PortRef) {
-        self.queue.push_back(Job::Ask(question, port));
+        // A look through a port goes between the questions to its switch, so that a window is
+        // spread over many nodes. The walk stays breadth-first, as switches still take turns.
+        match question {
+            Question::Neighbor => self.queue.push_front(Job::Ask(question, port)),
+            _ => self.queue.push_back(Job::Ask(question, port)),
+        }
     }
 
     /// `None` if the question is no longer worth asking.
