@@ -7,6 +7,7 @@ mod interrupt;
 mod ladder;
 mod options;
 mod output;
+mod sweep;
 
 use std::io;
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
-use crate::commands::{demo, listen, ping, ports, query};
+use crate::commands::{counters, demo, discover, listen, ping, ports, query};
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
@@ -43,6 +44,10 @@ enum Command {
     Ping(ping::Args),
     /// Read an attribute of an InfiniBand node, or records of the subnet administrator
     Query(query::Args),
+    /// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
+    Discover(discover::Args),
+    /// Read the counters of one InfiniBand port, or of the whole fabric; it never resets them
+    Counters(counters::Args),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +65,8 @@ fn main() -> ExitCode {
         Command::Listen(args) => listen::run(&args),
         Command::Ping(args) => ping::run(&args),
         Command::Query(args) => query::run(&args),
+        Command::Discover(args) => discover::run(&args),
+        Command::Counters(args) => counters::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

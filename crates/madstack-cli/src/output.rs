@@ -11,8 +11,7 @@ const JSON_VERSION: u32 = 1;
 
 /// Prints a result, and a newline.
 pub(crate) fn text(result: impl Display) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    writeln!(out, "{result}").and_then(|()| out.flush()).context("cannot write the output")
+    stream(|out| writeln!(out, "{result}"))
 }
 
 /// Prints a struct or a map as one JSON object on one line, with the key `version` first.
@@ -28,8 +27,20 @@ pub(crate) fn json(object: &impl Serialize) -> Result<()> {
 
 /// Prints a result that ends its own lines.
 pub(crate) fn lines(result: impl Display) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    write!(out, "{result}").and_then(|()| out.flush()).context("cannot write the output")
+    stream(|out| write!(out, "{result}"))
+}
+
+/// Prints an object that has a `version` of its own on one line, without holding its text.
+pub(crate) fn versioned_json(object: &impl Serialize) -> Result<()> {
+    stream(|out| {
+        serde_json::to_writer(&mut *out, object)?;
+        writeln!(out)
+    })
+}
+
+fn stream(write: impl FnOnce(&mut BufWriter<io::StdoutLock<'_>>) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).context("cannot write the output")
 }
 
 /// Tells the user something that is no part of the result.

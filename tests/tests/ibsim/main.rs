@@ -2,6 +2,8 @@
 
 mod addresses;
 mod cm;
+mod counters;
+mod discover;
 mod events;
 mod harness;
 mod query;

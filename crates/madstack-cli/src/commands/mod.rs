@@ -1,6 +1,8 @@
 //! One module for each command: its `Args`, and `run`, which returns the exit status.
 
+pub(crate) mod counters;
 pub(crate) mod demo;
+pub(crate) mod discover;
 pub(crate) mod listen;
 pub(crate) mod ping;
 pub(crate) mod ports;

@@ -1,0 +1,165 @@
+//! `madstack counters`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::error::ErrorKind;
+use mad_fabric::CounterSweep;
+use mad_topology::Topology;
+use madstack::wire::sa::{NodeRecord, query};
+use madstack::{Client, Guid, Lid, PortChoice, PortState};
+
+use crate::sweep::{self, SweepOptions};
+use crate::{options, output};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The node's LID, or with -G a GUID [default: the local port]
+    address: Option<String>,
+
+    /// The port's number [default: every port of a switch, or the adapter's port at that address]
+    #[arg(value_name = "PORT")]
+    number: Option<u8>,
+
+    /// Take the address for a port's or a node's GUID
+    #[arg(short = 'G', long, alias = "Guid", requires = "address")]
+    guid: bool,
+
+    /// Discover the fabric, and read every port
+    #[arg(long, conflicts_with = "address")]
+    all: bool,
+
+    /// Read every port of a topology that discover or ibnetdiscover saved; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "address")]
+    topology: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Print Prometheus's text format
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+
+    #[command(flatten)]
+    sweep: SweepOptions,
+}
+
+/// Whose counters are wanted.
+enum Scope {
+    Local,
+    Lid(Lid),
+    Guid(Guid),
+    Fabric,
+    Saved(Topology),
+}
+
+impl Args {
+    fn scope(&self) -> Result<Scope> {
+        Ok(match (&self.address, &self.topology) {
+            (Some(text), _) => address(text, self.guid).unwrap_or_else(|cause| {
+                let message = format!("invalid address {text:?}: {cause}\n");
+                clap::Error::raw(ErrorKind::InvalidValue, message).exit()
+            }),
+            (None, Some(file)) => Scope::Saved(load(file)?),
+            (None, None) if self.all => Scope::Fabric,
+            (None, None) => Scope::Local,
+        })
+    }
+}
+
+fn address(text: &str, is_guid: bool) -> Result<Scope, String> {
+    if is_guid {
+        return text.parse().map(Scope::Guid).map_err(|error| error.to_string());
+    }
+    let lid = text.parse().ok().filter(|lid: &Lid| lid.is_unicast());
+    lid.map(Scope::Lid).ok_or("expected a LID from 1 to 49151, or a GUID after -G".into())
+}
+
+fn load(file: &Path) -> Result<Topology> {
+    let text = options::read_file(file, Topology::MAX_FILE_SIZE)?;
+    Topology::parse(text).with_context(|| format!("cannot read {file:?}"))
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let scope = args.scope()?;
+    // A port without SMI, such as a virtual function's, does for all but discovery.
+    let client = args.sweep.open(|stack, choice| match stack.smi(choice) {
+        Err(_) if !matches!(scope, Scope::Fabric) => stack.gsi(choice),
+        client => client,
+    })?;
+    let plan = plan(&client, scope, args.number)?;
+    let template = "reading counters {wide_bar} {human_pos}/{human_len} LIDs, {elapsed}";
+    let readings = sweep::run(&client, plan, template)?;
+
+    let has_counters = readings.ports.iter().any(|port| port.counters().next().is_some());
+    let printed = match args {
+        Args { json: true, .. } => output::versioned_json(&readings),
+        Args { prometheus: true, .. } => output::lines(readings.prometheus()),
+        _ => output::lines(&readings),
+    };
+    sweep::conclude(printed, &readings.problems, has_counters)
+}
+
+fn plan(client: &Client, scope: Scope, number: Option<u8>) -> Result<CounterSweep> {
+    let port = client.port()?;
+    let refusal = format!("cannot read counters through {port}");
+    ensure!(
+        !port.is_roce(),
+        "{refusal}: RoCE has no SMI and no LIDs; `rdma statistic` shows the local counters"
+    );
+    ensure!(port.state != PortState::Down, "{refusal}: it is down; check its cable");
+    ensure!(port.lid.is_unicast(), "{refusal}: it has no LID; start a subnet manager");
+    ensure!(
+        port.state == PortState::Active || matches!(scope, Scope::Local),
+        "{refusal}: it is not active; start a subnet manager"
+    );
+    Ok(match scope {
+        Scope::Local => CounterSweep::of_lid(port.lid, None),
+        Scope::Lid(lid) => CounterSweep::of_lid(lid, number),
+        Scope::Guid(guid) => CounterSweep::of_lid(find_lid(client, guid, number)?, number),
+        Scope::Fabric => CounterSweep::of_fabric(&sweep::discover(client)?),
+        Scope::Saved(topology) => CounterSweep::of_saved(&topology),
+    })
+}
+
+/// Asks the SA. Discovery finds what that cannot: any GUID when no SA is running, and one of
+/// several ports with a node's GUID.
+fn find_lid(client: &Client, guid: Guid, number: Option<u8>) -> Result<Lid> {
+    let port = client.port()?;
+    let choice = PortChoice::new(Some(port.device.clone()), Some(port.id.number));
+    match ask_sa(client, &choice, guid) {
+        Ok(Some(lid)) => return Ok(lid),
+        Err(error) if !port.has_smi() => return Err(error.into()),
+        outcome => tracing::debug!("the SA gave no LID for {guid}: {outcome:?}"),
+    }
+
+    let found = sweep::discover(client)?;
+    let ports = found.topology.nodes().flat_map(|(_, node)| {
+        let is_meant = move |n| node.guid() == guid && number.is_none_or(|number| number == n);
+        (0..=node.port_count())
+            .filter_map(move |n| node.end_port(n).filter(|port| port.guid == guid || is_meant(n)))
+    });
+    let mut lids: Vec<_> = ports.map(|port| port.lid).filter(|lid| lid.is_unicast()).collect();
+    lids.dedup();
+    if lids.is_empty() {
+        found.problems.iter().for_each(output::note);
+    }
+    ensure!(lids.len() < 2, "several ports go by the GUID {guid}; give a port number, or a LID");
+    let number = number.map(|number| format!(" {number}")).unwrap_or_default();
+    lids.pop().with_context(|| {
+        format!("{guid} has no port{number} with a LID here; `madstack discover` lists the GUIDs")
+    })
+}
+
+fn ask_sa(client: &Client, choice: &PortChoice, guid: Guid) -> madstack::Result<Option<Lid>> {
+    let sa = client.stack().sa(choice)?;
+    let as_port = query!(NodeRecord { node_info.port_guid: guid });
+    for search in [as_port, query!(NodeRecord { node_info.node_guid: guid })] {
+        if let Some([node]) = sa.table(search).wait()?.complete() {
+            return Ok(Some(node.lid()));
+        }
+    }
+    Ok(None)
+}
