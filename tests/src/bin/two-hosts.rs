@@ -13,9 +13,10 @@ In a script:
   meet NAME                 wait until the other guest has said `meet NAME` too
   kernel-cm, no-kernel-cm   load or unload the kernel's CM, which is not loaded at first
   wait-for-listener PORT    wait until this guest's kernel CM listens on the port
+  wait-for-text FILE TEXT   wait until a program has written that
   kernel-counters           print the kernel CM's counters as JSON
   loss PERCENT              drop packets that this guest sends; `loss 0` ends it
-  load-module NAME...       load veth, dummy, 8021q or tun
+  load-module NAME...       load veth, macvlan, dummy, 8021q or tun
   rate, and the programs and examples in target/release
 
 Example:

@@ -18,6 +18,7 @@ const MODULES: &[&str] = &[
     "dummy",
     "ib_cm",
     "ib_umad",
+    "macvlan",
     "rdma_rxe",
     "rdma_ucm",
     "sch_netem",

@@ -14,11 +14,13 @@
 //! | `meet NAME` | Waits for the other guest's `meet NAME`; fails if its script ends first |
 //! | `kernel-cm`, `no-kernel-cm` | Loads and unloads the kernel's CM |
 //! | `wait-for-listener PORT` | Waits until this guest's kernel CM listens on the port |
+//! | `wait-for-text FILE TEXT` | Waits until a program has written that, such as `listening` |
 //! | `kernel-counters [DEVICE [PORT]]` | Prints the kernel's four `cm_*` groups as JSON |
 //! | `loss PERCENT` | Drops packets that this guest sends; `loss 0` ends it |
-//! | `load-module NAME...` | Loads `veth`, `dummy`, `8021q` or `tun` |
+//! | `load-module NAME...` | Loads `veth`, `macvlan`, `dummy`, `8021q` or `tun` |
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
+//! | `sidr-peer serve PORT COUNT`, `sidr-peer ask ADDRESS PORT TEXT` | SIDR on the kernel's CM |
 //!
 //! The programs and examples in [`paths::release`] are on the `PATH` too, as they were last built.
 //! A bare `wait` hides the status of a background job: use `wait $!`.
@@ -81,6 +83,7 @@ pub struct Lab {
     memory_mib: u32,
     timeout: Duration,
     capture: bool,
+    is_mostly_idle: bool,
 }
 
 impl Lab {
@@ -104,6 +107,7 @@ impl Lab {
             memory_mib: 2048,
             timeout: Duration::from_secs(300),
             capture: true,
+            is_mostly_idle: false,
         }
     }
 
@@ -150,6 +154,11 @@ impl Lab {
         Self { capture, ..self }
     }
 
+    /// Lets this lab run beside others whatever the CPUs, since its guests mostly wait.
+    pub fn mostly_idle(self) -> Self {
+        Self { is_mostly_idle: true, ..self }
+    }
+
     /// Runs both scripts. Panics, showing both logs, unless both end with status 0.
     #[track_caller]
     pub fn run(&self) -> Run {
@@ -163,7 +172,8 @@ impl Lab {
     /// Runs both scripts, and leaves it to the caller to judge their statuses.
     pub fn try_run(&self) -> Result<Run> {
         let mut run = Run::claim(&self.dir, |name| self.owns_dir || Run::is_own_file(name))?;
-        let _turn = turns::Turn::wait_for(Guest::BOTH.len() * self.cpus as usize);
+        let cpus = if self.is_mostly_idle { 0 } else { Guest::BOTH.len() * self.cpus as usize };
+        let _turn = turns::Turn::wait_for(cpus);
         run.timed_out = !qemu::run_guests(self, &run)?;
         Ok(run)
     }
