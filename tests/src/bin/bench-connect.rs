@@ -1,0 +1,155 @@
+//! Our connect time beside the kernel's, from one boot of the lab.
+//!
+//! Times under emulation vary twofold, so the rows take turns, and each is divided by the
+//! kernel's time in the same round.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use madstack_tests::lab::{Kernel, Lab, Run};
+use madstack_tests::paths;
+
+/// One way to connect, as commands for the guests. They see `$PORT`, `$COUNT` and `$WINDOW`.
+struct Row {
+    name: &'static str,
+    /// Readies either guest, whichever row came before.
+    prepare: &'static str,
+    /// Starts a server as the last background job, and waits until it listens. The server exits
+    /// when `$COUNT` connections have been closed.
+    server: &'static str,
+    /// Prints `connect_us` and `disconnect_us`, as `rate client` does.
+    client: &'static str,
+}
+
+/// What every row is divided by.
+const BASELINE: Row = Row {
+    name: "kernel",
+    prepare: "kernel-cm",
+    server: "rate server $PORT $COUNT & wait-for-listener $PORT",
+    client: "rate client $PEER $PORT $COUNT $WINDOW",
+};
+
+const ROWS: &[Row] = &[
+    // Its distance from 1 is the noise.
+    Row { name: "control", ..BASELINE },
+    Row {
+        name: "madstack",
+        prepare: "no-kernel-cm",
+        server: ": >/tmp/said; madstack listen $PORT --count $COUNT --linger 0 &>/tmp/said &
+                 wait-for-text /tmp/said listening",
+        client: "madstack ping $PEER:$PORT --count $COUNT --window $WINDOW",
+    },
+];
+
+struct Load {
+    count: u32,
+    window: u32,
+}
+
+const LOADS: [Load; 2] = [Load { count: 200, window: 1 }, Load { count: 800, window: 64 }];
+const FIGURES: [&str; 2] = ["connect_us", "disconnect_us"];
+/// Far more than one row takes in one round.
+const TURN_LIMIT: Duration = Duration::from_secs(180);
+
+/// Times connections between two guests, on the kernel's CM and on ours.
+///
+/// It runs the programs that `tests/run build` has built.
+#[derive(Parser)]
+#[command(name = "bench-connect")]
+struct Args {
+    /// The rows to set beside the kernel's [default: all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
+    rows: Vec<String>,
+    /// How often each row runs
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: u32,
+    /// The guests' kernel
+    #[arg(long, default_value_t)]
+    kernel: Kernel,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let is_chosen = |row: &&Row| args.rows.is_empty() || args.rows.iter().any(|it| it == row.name);
+    let rows: Vec<&Row> = [&BASELINE].into_iter().chain(ROWS.iter().filter(is_chosen)).collect();
+    let program = paths::program("madstack");
+    println!("Linux {}, {} rounds, {}", args.kernel, args.rounds, program.display());
+
+    let [server, client] = scripts(&rows, args.rounds)?;
+    let lab = Lab::new("bench-connect").kernel(args.kernel).capture(false).a(server).b(client);
+    let run = lab.timeout(TURN_LIMIT * args.rounds * rows.len() as u32).try_run()?;
+    ensure!(run.passed(), "the lab failed\n{run}");
+    for figure in FIGURES {
+        for load in &LOADS {
+            print_table(&run, &rows, load, figure)?;
+        }
+    }
+    Ok(())
+}
+
+/// The scripts of the server's guest and the client's.
+fn scripts(rows: &[&Row], rounds: u32) -> Result<[String; 2]> {
+    let [mut server, mut client] = [String::new(), String::new()];
+    let total: u32 = LOADS.iter().map(|load| load.count).sum();
+    for round in 0..rounds as usize {
+        // No row always follows the same one's leftovers, or always comes first.
+        let mut order = rows.to_vec();
+        fastrand::Rng::with_seed(round as u64).shuffle(&mut order);
+        for row in order {
+            let start = format!("export PORT=7471; {}", row.prepare);
+            writeln!(server, "{start}\nCOUNT={total}\n{}", row.server)?;
+            writeln!(server, "meet listening; wait $!; meet done")?;
+            writeln!(client, "{start}\nmeet listening")?;
+            for load @ Load { count, window } in &LOADS {
+                writeln!(client, "COUNT={count} WINDOW={window}")?;
+                writeln!(client, "{{ {}\n}} >>{}", row.client, file_of(row, load))?;
+            }
+            writeln!(client, "meet done")?;
+        }
+    }
+    Ok([server, client])
+}
+
+fn file_of(row: &Row, load: &Load) -> String {
+    format!("{}-{}.txt", row.name, load.window)
+}
+
+fn print_table(run: &Run, rows: &[&Row], load: &Load, figure: &str) -> Result<()> {
+    println!("\n{figure}: {} connections, {} at a time", load.count, load.window);
+    println!("{:12} {:>8} {:>17} {:>8} {:>13}", "", "median", "quartiles", "ratio", "quartiles");
+    let baseline = samples(run, &BASELINE, load, figure)?;
+    for row in rows {
+        let times = samples(run, row, load, figure)?;
+        ensure!(times.len() == baseline.len(), "{} lacks rounds", file_of(row, load));
+        let ratios = times.iter().zip(&baseline).map(|(time, kernel)| time / kernel).collect();
+        let [low, median, high] = quartiles(times);
+        print!("{:12} {median:8.0} {low:8.0} {high:8.0}", row.name);
+        let [low, median, high] = quartiles(ratios);
+        println!(" {median:8.2} {low:6.2} {high:6.2}");
+    }
+    Ok(())
+}
+
+/// The figure from each round.
+fn samples(run: &Run, row: &Row, load: &Load, figure: &str) -> Result<Vec<f64>> {
+    let file = file_of(row, load);
+    let text = run.read(&file);
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let values = words.windows(2).filter(|pair| pair[0] == figure).map(|pair| pair[1].parse());
+    let values: Vec<f64> = values.collect::<Result<_, _>>().with_context(|| file.clone())?;
+    ensure!(!values.is_empty(), "{file} has no {figure}");
+    Ok(values)
+}
+
+fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
+    values.sort_by(f64::total_cmp);
+    [0.25, 0.5, 0.75].map(|share| {
+        let place = share * (values.len() - 1) as f64;
+        let (below, above) = (values[place.floor() as usize], values[place.ceil() as usize]);
+        below + (above - below) * place.fract()
+    })
+}
