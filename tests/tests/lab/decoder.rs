@@ -1,4 +1,4 @@
-//! Our decoder against tshark's. `harness` compares them on the kernel's own messages.
+//! Our decoder against tshark's. `cm` compares them on the kernel's own messages.
 
 use std::net::IpAddr;
 

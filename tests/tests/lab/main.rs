@@ -1,4 +1,6 @@
 //! Tests with the Linux kernel as the peer. `tests/run lab` runs them.
 
+mod cm;
 mod decoder;
 mod harness;
+mod loss;

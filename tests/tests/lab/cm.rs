@@ -1,0 +1,146 @@
+//! Our CM against the kernel's, on a link that loses nothing. The guests' scripts are in `cm/`.
+
+use std::collections::BTreeSet;
+
+use madstack_tests::lab::{Kernel, Lab, Run};
+use madstack_tests::tshark;
+use serde_json::Value;
+
+/// The steps after which the kernel's counters are read, in their order.
+const COUNTED_STEPS: [&str; 7] = [
+    "ping-ipv4",
+    "ping-ipv6",
+    "ping-link-local",
+    "no-listener",
+    "listen",
+    "ping-stopped",
+    "listen-stopped",
+];
+
+#[test]
+fn with_linux_6_12() {
+    check(Kernel::V6_12);
+}
+
+#[test]
+fn with_linux_6_1() {
+    check(Kernel::V6_1);
+}
+
+fn check(kernel: Kernel) {
+    let lab = Lab::new(format!("cm-{kernel}")).kernel(kernel);
+    let run = lab.a(include_str!("cm/ours.sh")).b(include_str!("cm/kernel.sh")).run();
+    assert!(run.read("release").starts_with(&format!("{kernel}.")));
+    connects_in_both_roles(&run);
+    the_kernel_got_what_we_counted(&run);
+    bad_situations_are_named(&run);
+    a_signal_closes_every_connection(&run);
+    lookups_pass_in_both_roles(&run);
+    runs_share_no_qpn(&run);
+    our_two_ends_connect(&run);
+    tshark_agrees(&run);
+}
+
+#[track_caller]
+fn assert_says(run: &Run, file: &str, parts: &[&str]) {
+    let text = run.read(file);
+    assert!(parts.iter().all(|part| text.contains(part)), "{file} lacks one of {parts:?}:\n{text}");
+}
+
+/// How many messages of a kind were sent. A guest that stalls makes its peer repeat some.
+pub(crate) fn first_sends(report: &Value, kind: &str) -> u64 {
+    let count = |group: &str| report["counters"][group][kind].as_u64().unwrap();
+    count("cm_tx_msgs") - count("cm_tx_retries")
+}
+
+/// Checks the report of a `ping` that opened and closed that many connections.
+#[track_caller]
+pub(crate) fn assert_pinged(report: &Value, count: u64) {
+    assert_eq!([&report["failures"], &report["unconfirmed_disconnects"]], [0, 0], "{report}");
+    assert_eq!(
+        ["req", "rtu", "dreq"].map(|kind| first_sends(report, kind)),
+        [count; 3],
+        "{report}"
+    );
+}
+
+/// Checks the report of a `listen` whose peer opened and closed that many connections.
+#[track_caller]
+pub(crate) fn assert_served(report: &Value, count: u64) {
+    assert_eq!([&report["closed"], &report["failures"]], [count, 0], "{report}");
+    assert_eq!(["rep", "drep"].map(|kind| first_sends(report, kind)), [count; 2], "{report}");
+}
+
+fn connects_in_both_roles(run: &Run) {
+    for (step, count) in [("ping-ipv4", 200), ("ping-ipv6", 200), ("ping-link-local", 20)] {
+        assert_pinged(&run.json(&format!("{step}.json")), count);
+    }
+    let report = run.json("listen.json");
+    assert_served(&report, 420);
+    assert_eq!(run.read("rate.txt").matches("count 200 window 16").count(), 2);
+    assert_eq!(report["counters"]["drops"]["malformed"], 3);
+    let seconds: u32 = run.read("listen.seconds").trim().parse().unwrap();
+    assert!(seconds <= 10, "listen went on for {seconds} s after the last close");
+}
+
+fn the_kernel_got_what_we_counted(run: &Run) {
+    let mut before = Value::Null;
+    for step in COUNTED_STEPS {
+        let after = run.json(&format!("{step}.kernel.json"))["cm_rx_msgs"].take();
+        let mut received = after.clone();
+        for (kind, count) in received.as_object_mut().unwrap() {
+            *count = (count.as_u64().unwrap() - before[kind].as_u64().unwrap_or(0)).into();
+        }
+        assert_eq!(run.json(&format!("{step}.json"))["counters"]["cm_tx_msgs"], received, "{step}");
+        before = after;
+    }
+}
+
+fn bad_situations_are_named(run: &Run) {
+    for file in ["no-listener.err", "no-listener-of-ours.err"] {
+        assert_says(run, file, &[":7472", "invalid service ID", "8", "no listener"]);
+    }
+    assert_says(run, "rejected.err", &["RDMA_CM_EVENT_REJECTED, status 8"]);
+    assert_says(run, "too-long.err", &["private data", "57", "56"]);
+    assert_says(run, "silent.err", &["192.0.2.2:7471", "no answer to the REQ after 3 tries"]);
+    assert_says(run, "class-taken.err", &["ib_cm", "--beside-kernel"]);
+}
+
+fn a_signal_closes_every_connection(run: &Run) {
+    assert_pinged(&run.json("ping-stopped.json"), 20);
+    assert_eq!(first_sends(&run.json("listen-stopped.json"), "dreq"), 20);
+}
+
+fn lookups_pass_in_both_roles(run: &Run) {
+    for file in ["kernel-serves.txt", "we-serve.txt"] {
+        assert_eq!(run.read(file), "asked: hello\nasked: refuse\n".repeat(2), "{file}");
+    }
+    let answers = "refused with status 1: \n\
+                   found qpn 0x4321 qkey 0x1234567: here\n\
+                   refused with status 2: sorry\n";
+    for file in ["we-ask.txt", "kernel-asks.txt"] {
+        assert_eq!(run.read(file), answers.repeat(2), "{file}");
+    }
+}
+
+fn runs_share_no_qpn(run: &Run) {
+    // The kernel would have closed any of them as stale.
+    assert_eq!(run.read("left-by-the-killed").trim(), "50");
+    let filter = "infiniband.cm.req.serviceid.dport == 7476";
+    let qpns = tshark::fields(&run.pcap(), filter, &["infiniband.cm.req.localqpn"]).unwrap();
+    assert_eq!(qpns.into_iter().collect::<BTreeSet<_>>().len(), 3 * 50);
+}
+
+fn our_two_ends_connect(run: &Run) {
+    assert_says(run, "client.txt", &["the server says welcome", "\ndisconnected\n"]);
+    assert_says(run, "server.txt", &["the client says hello", "disconnected by the peer"]);
+    assert_pinged(&run.json("beside-ping.json"), 50);
+    assert_served(&run.json("beside-listen.json"), 50);
+}
+
+fn tshark_agrees(run: &Run) {
+    assert!(tshark::assert_no_malformed_mad(&run.pcap()) >= 5 * 2 * 420);
+    let comparison = tshark::compare_cm(&run.pcap()).unwrap();
+    comparison.assert_agreement_on(&crate::decoder::DECODED);
+    assert_eq!(comparison.never_compared(), [""; 0]);
+}
