@@ -47,6 +47,8 @@ pub(super) fn our_fields(mad: &Mad) -> Named {
     mad.sections().for_each(|(_, fields)| add_fields(&mut all, "", fields));
     let tid = u64::from(mad.header.tid_high()) << 32 | u64::from(mad.header.tid_low());
     all.insert("tid".into(), Datum::Number(tid));
+    // A SIDR_REP has a field of the same name.
+    all.insert("status".into(), Datum::Number(mad.header.status().0.into()));
     all.insert("payload".into(), Datum::Bytes(mad.payload().into()));
     if let Some(Message::Req(req)) = Message::view(mad) {
         add_ip_addressing(&mut all, req);
