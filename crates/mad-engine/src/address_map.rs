@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use mad_wire::{Gid, Guid};
+use mad_wire::{Gid, Guid, Lid};
 
 /// The GIDs of IP addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,9 +57,17 @@ impl AddressMap {
             _ => return Err("expected an IP address and a GID, as in `10.0.0.7 fe80::7`".into()),
         };
         let ip = ip.parse().map_err(|_| format!("{ip:.64?} is not an IP address"))?;
+        if gid.parse::<Lid>().is_ok() {
+            return Err(format!(
+                "{gid:.64} looks like a LID, which can change; give the port's GID"
+            ));
+        }
         let by_guid = |_| gid.parse().map(|guid: Guid| Gid::new(Gid::DEFAULT_PREFIX, guid));
         let gid = gid.parse().or_else(by_guid);
-        let gid = gid.map_err(|_| format!("what follows {ip} is neither a GID nor a port GUID"))?;
+        let neither = |_| {
+            format!("what follows {ip} is neither a GID nor a port GUID; the IP address goes first")
+        };
+        let gid = gid.map_err(neither)?;
         match self.insert(ip, gid) {
             Some(earlier) if earlier != gid => {
                 Err(format!("an earlier line gives {ip} the GID {earlier}; keep one of the two"))
@@ -132,6 +140,7 @@ mod tests {
             ("10.0.0.8", "line 3: expected an IP address and a GID"),
             ("node\x1b[2J fe80::1", r#"line 3: "node\u{1b}[2J" is not an IP address"#),
             ("10.0.0.8 10.0.0.9", "line 3: what follows 10.0.0.8 is neither"),
+            ("10.0.0.8 35", "line 3: 35 looks like a LID"),
             ("10.0.0.7 fe80::9", "line 3: an earlier line gives 10.0.0.7"),
         ] {
             let error = AddressMap::parse(format!("{CLEAN}{line}")).unwrap_err().to_string();

@@ -281,6 +281,14 @@ fn with_errors_injected_both_fail_or_both_agree() {
     sim.console(r#"Error "host-3-1-0"[1] 0"#);
     assert_same_attribute(host, &format!("portinfo {far} 1"));
 
+    // Each of the five blocks is lost for good one time in four.
+    let lanes = format!("-D sl2vl {SWITCH} 1");
+    let whole = attempt(host, &lanes).1;
+    sim.console(r#"Error "leaf-3-1"[3] 70 23"#);
+    let mut attempts = (0..50).map(|_| attempt(host, &format!("--timeout 20ms {lanes}")));
+    let (_, part, errors) = attempts.find(|(status, ..)| *status == 3).unwrap();
+    assert!(whole.starts_with(&part) && part != whole && errors.contains("partial"), "{part}");
+
     fails(&format!("switchinfo {far}"), "is no switch");
     fails(&format!("-D portinfo {SWITCH} 9"), "has no port 9");
     fails("-G nodeinfo 0x1234", "cannot find the LID");

@@ -101,3 +101,13 @@ fn a_program_in_the_place_of_the_sm_receives_a_trap_and_represses_it() {
     let last = subnet.fabric.take_trace().pop().unwrap();
     assert_eq!((last.mad.header.method(), &*last.to), (Method::TRAP_REPRESS, "leaf-3-1"));
 }
+
+#[test]
+fn a_host_with_roce_too_asks_on_its_infiniband_port() {
+    let subnet = Subnet::new();
+    subnet.here.add_roce_port();
+    let stack = Stack::open_on(subnet.here.transport()).unwrap();
+    assert_eq!(stack.ports().len(), 2);
+    assert_eq!(name_at(&smi(&stack), route("0,1")), "leaf-1-0");
+    assert_eq!(stack.sa(&PortChoice::ANY).unwrap().port().unwrap().id, subnet.here.port());
+}
