@@ -6,7 +6,7 @@ use std::fs;
 use std::time::Duration;
 
 use mad_topology::Topology;
-use madstack_tests::ibsim::{Ibsim, Node};
+use madstack_tests::ibsim::{Ibsim, Node, Program};
 use madstack_tests::paths::program;
 use serde_json::Value;
 
@@ -16,10 +16,17 @@ fn end<'a>(sim: &'a Ibsim, name: &str) -> Node<'a> {
     sim.on(name).marked_as_sm().timeout(Duration::from_secs(30))
 }
 
+/// Starts an OpenSM that sweeps once. Another sweep would ask each end for SMInfo, and the preload
+/// crashes a process that gets a MAD while it is still starting, or is ending.
+fn start_opensm<'a>(sim: &'a Ibsim, lmc: &str) -> Program<'a> {
+    fs::write(sim.dir().join("opensm.conf"), "sweep_on_trap FALSE\nsweep_interval 0\n").unwrap();
+    sim.on("host-0-0-0").start_opensm_with(&["--config", "opensm.conf", "--lmc", lmc])
+}
+
 #[test]
 fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
     let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
-    let mut opensm = sim.on("host-0-0-0").start_opensm();
+    let mut opensm = start_opensm(&sim, "0");
     let (lid, gid) = (lid(sim.on("host-3-1-0")), gid(sim.on("host-3-1-0")));
     let map = format!("\u{feff}# hosts\r\n\r\n10.0.0.2\t{}\r\n", gid.to_uppercase());
     fs::write(sim.dir().join("hosts.map"), map).unwrap();
@@ -31,7 +38,8 @@ fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
         let mut command = end(&sim, "host-1-0-0").command(program("madstack"));
         command.args(["ping", "--count", "20", "--window", "4", "--json"]).args(args.split(' '));
         let output = command.output().unwrap();
-        let report: Value = serde_json::from_slice(&output.stdout).expect(args);
+        let report = serde_json::from_slice::<Value>(&output.stdout);
+        let report = report.unwrap_or_else(|_| panic!("{args}: {output:?}"));
         (report, String::from_utf8(output.stderr).unwrap())
     };
     for (args, cause) in [
@@ -62,7 +70,7 @@ fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
 #[test]
 fn an_alternate_path_to_a_second_lid_is_loaded_and_migrated_to() {
     let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
-    let _opensm = sim.on("host-0-0-0").start_opensm_with(&["--lmc", "1"]);
+    let _opensm = start_opensm(&sim, "1");
     let (near, far) = (lid(sim.on("host-1-0-0")), lid(sim.on("host-3-1-0")));
     let second = (far.parse::<u16>().unwrap() + 1).to_string();
 
