@@ -6,6 +6,8 @@ use std::{fmt, io};
 
 use madstack::Guid;
 
+use crate::{Status, Work};
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -24,6 +26,36 @@ pub enum Error {
     )]
     NoDevice(Guid),
 
+    /// More was asked for than the device, the queue or the memory holds.
+    #[error("cannot have {wanted} {what}: the limit is {limit}")]
+    #[non_exhaustive]
+    Limit {
+        /// What is counted.
+        what: &'static str,
+        /// How many were asked for.
+        wanted: u64,
+        /// How many there can be.
+        limit: u64,
+    },
+
+    /// A work request completed with an error.
+    #[error("{work} {id} failed: {status}, vendor code {vendor_code:#x}")]
+    #[non_exhaustive]
+    Failed {
+        /// The number that it was posted with.
+        id: u64,
+        /// What it was.
+        work: Work,
+        /// Why it failed.
+        status: Status,
+        /// The adapter's own code for that.
+        vendor_code: u32,
+    },
+
+    /// Things were used together that do not belong together.
+    #[error("{0}")]
+    Mismatch(&'static str),
+
     /// A call of libibverbs failed.
     #[error("cannot {asked}: {cause}{}", remedy(cause))]
     #[non_exhaustive]
@@ -33,6 +65,13 @@ pub enum Error {
         /// Its errno.
         cause: io::Error,
     },
+}
+
+/// Drops the handle, which rejects.
+impl<H> From<madstack::Returned<H>> for Error {
+    fn from(returned: madstack::Returned<H>) -> Self {
+        Self::Cm(returned.error)
+    }
 }
 
 /// The message, since that is what `main` and `unwrap` should print.
@@ -51,6 +90,14 @@ fn remedy(cause: &io::Error) -> &'static str {
         Some(libc::EIO | libc::ENODEV) => "; the device has failed or was removed: open it again",
         _ => "",
     }
+}
+
+pub(crate) fn within(what: &'static str, wanted: u64, limit: u64) -> Result<()> {
+    if wanted <= limit { Ok(()) } else { Err(Error::Limit { what, wanted, limit }) }
+}
+
+pub(crate) fn failed<E: Into<io::Error>>(asked: &'static str) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Verbs { asked, cause: cause.into() }
 }
 
 /// Judges a call that returns an object, or null with errno.

@@ -1,0 +1,124 @@
+//! A device's thread. It tells the CM of the queue pairs' events, and the reverse.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::thread;
+
+use madstack::{Notifier, Qpn, Selector, Stack};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::Mutex;
+
+use crate::error::failed;
+use crate::{Context, Result, sys};
+
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The way to the thread, which ends when this is dropped.
+pub(crate) struct Events {
+    tables: Arc<Mutex<Tables>>,
+    bell: UnixStream,
+}
+
+#[derive(Default)]
+struct Tables {
+    notifiers: HashMap<Qpn, Notifier>,
+    new_tasks: Vec<Task>,
+}
+
+impl Events {
+    pub(crate) fn start(stack: &Stack, context: Arc<Context>) -> Result<Self> {
+        let (tables, tasks) = (Arc::default(), Selector::new(stack)?);
+        let start = || -> io::Result<Self> {
+            let (bell, rung) = UnixStream::pair()?;
+            [bell.as_fd(), rung.as_fd(), async_fd(&context)].into_iter().try_for_each(unblock)?;
+            let worker = Worker { context, tables: Arc::clone(&tables), rung, tasks };
+            thread::Builder::new().name("madstack-verbs".into()).spawn(|| worker.run())?;
+            Ok(Self { tables, bell })
+        };
+        start().map_err(failed("start the device's thread"))
+    }
+
+    pub(crate) fn subscribe(&self, qpn: Qpn, notifier: Notifier) {
+        self.tables.lock().notifiers.insert(qpn, notifier);
+    }
+
+    pub(crate) fn unsubscribe(&self, qpn: Qpn) {
+        self.tables.lock().notifiers.remove(&qpn);
+    }
+
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tables.lock().new_tasks.push(Box::pin(task));
+        // A bell that is full has been rung.
+        let _ = (&self.bell).write(&[0]);
+    }
+}
+
+struct Worker {
+    context: Arc<Context>,
+    tables: Arc<Mutex<Tables>>,
+    rung: UnixStream,
+    tasks: Selector<'static, ()>,
+}
+
+impl Worker {
+    fn run(mut self) {
+        let mut has_device = true;
+        while !matches!(self.rung.read(&mut [0; 256]), Ok(0)) {
+            let new_tasks = std::mem::take(&mut self.tables.lock().new_tasks);
+            new_tasks.into_iter().for_each(|task| self.tasks.add(task));
+            while self.tasks.try_next().is_some() {}
+            has_device = has_device && self.pass_events_on();
+
+            let sources = [self.rung.as_fd(), self.tasks.as_fd(), async_fd(&self.context)];
+            let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            // A signal only makes for one more round.
+            let _ = poll(&mut sources[..2 + usize::from(has_device)], PollTimeout::NONE);
+        }
+    }
+
+    /// Returns whether the device is still there.
+    fn pass_events_on(&self) -> bool {
+        loop {
+            let mut event = sys::ibv_async_event::default();
+            // SAFETY: the context is open, and the event is ours to be written.
+            if unsafe { sys::ibv_get_async_event(self.context.as_ptr(), &raw mut event) } != 0 {
+                let cause = io::Error::last_os_error().kind();
+                return matches!(cause, ErrorKind::WouldBlock | ErrorKind::Interrupted);
+            }
+            let tell: Option<fn(&Notifier)> = match event.event_type {
+                sys::IBV_EVENT_COMM_EST => Some(Notifier::established),
+                sys::IBV_EVENT_PATH_MIG => Some(Notifier::migrated),
+                _ => None,
+            };
+            // SAFETY: those two are events of a queue pair, which lives until they are acknowledged.
+            let qpn = tell.map(|_| unsafe { (*event.element.cast::<sys::ibv_qp>()).qp_num });
+            let notifier =
+                qpn.and_then(|qpn| self.tables.lock().notifiers.get(&Qpn::new(qpn)?).cloned());
+            // SAFETY: the event is acknowledged once, and its name is a static string.
+            let name = unsafe {
+                sys::ibv_ack_async_event(&raw mut event);
+                CStr::from_ptr(sys::ibv_event_type_str(event.event_type))
+            };
+            tracing::debug!(qpn, "the device reports: {}", name.to_string_lossy());
+            if let Some((tell, notifier)) = tell.zip(notifier) {
+                tell(&notifier);
+            }
+        }
+    }
+}
+
+fn async_fd(context: &Context) -> BorrowedFd<'_> {
+    // SAFETY: the descriptor is open for as long as the context is.
+    unsafe { BorrowedFd::borrow_raw((*context.as_ptr()).async_fd) }
+}
+
+pub(crate) fn unblock(fd: BorrowedFd<'_>) -> io::Result<()> {
+    fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok(())
+}
