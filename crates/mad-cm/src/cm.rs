@@ -133,10 +133,14 @@ impl Cm {
         serves: Serves,
         backlog: usize,
     ) -> Result<(ListenerId, Service), Error> {
-        if let Service::Ip(space, address) = &mut service
-            && address.port() == 0
-        {
-            address.set_port(self.source_ports.pick(*space, &self.listeners)?);
+        match &mut service {
+            Service::Ip(space, address) if address.port() == 0 => {
+                address.set_port(self.source_ports.pick(*space, &self.listeners)?);
+            }
+            Service::Ipv6Only(space, port @ 0) => {
+                *port = self.source_ports.pick(*space, &self.listeners)?;
+            }
+            _ => {}
         }
         Ok((self.listeners.add(service, serves, backlog)?, service))
     }

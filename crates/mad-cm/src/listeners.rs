@@ -112,7 +112,7 @@ impl Listeners {
         let takes = |(id, listener): (ListenerId, &Listener)| {
             let (ip, data) = match listener.service {
                 Service::Id(_) => (None, private_data),
-                Service::Ip(..) => {
+                Service::Ip(..) | Service::Ipv6Only(..) => {
                     let ip = claimed.filter(|ip| listener.service.covers(ip.local))?;
                     (Some(ip), &private_data[size_of::<IpHeader>()..])
                 }

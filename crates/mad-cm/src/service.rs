@@ -1,7 +1,7 @@
 //! What a listener offers and a requester asks for.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use mad_agent::{Address, Port};
 use mad_wire::cm::{IpHeader, PortSpace};
@@ -17,6 +17,8 @@ pub enum Service {
     ///
     /// A listener on `0.0.0.0` takes any IPv4 request, and one on `[::]` any of either family.
     Ip(PortSpace, SocketAddr),
+    /// For a listener: a port on every IPv6 address, which leaves it free for IPv4.
+    Ipv6Only(PortSpace, u16),
 }
 
 impl Service {
@@ -25,6 +27,7 @@ impl Service {
         match *self {
             Self::Id(id) => id,
             Self::Ip(space, address) => ServiceId::from_port(space, address.port()),
+            Self::Ipv6Only(space, port) => ServiceId::from_port(space, port),
         }
     }
 
@@ -33,6 +36,9 @@ impl Service {
         match *self {
             Self::Id(_) => None,
             Self::Ip(_, address) => Some(address),
+            Self::Ipv6Only(_, port) => {
+                Some(SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), port))
+            }
         }
     }
 
@@ -42,6 +48,7 @@ impl Service {
         let (ours, theirs) = (bound.ip().to_canonical(), destination.ip().to_canonical());
         let (our_scope, their_scope) = (scope(bound), scope(destination));
         match ours.is_unspecified() {
+            true if matches!(self, Self::Ipv6Only(..)) => theirs.is_ipv6(),
             true => ours.is_ipv6() || theirs.is_ipv4(),
             false => {
                 ours == theirs && (our_scope == their_scope || our_scope.min(their_scope) == 0)
@@ -76,6 +83,7 @@ impl fmt::Display for Service {
         match self {
             Self::Id(id) => write!(f, "service {id}"),
             Self::Ip(_, address) => write!(f, "{address}"),
+            Self::Ipv6Only(_, port) => write!(f, "[::]:{port} (IPv6 only)"),
         }
     }
 }

@@ -102,6 +102,7 @@ pub(crate) const fn stands_for_any(ip: IpAddr) -> bool {
 pub(crate) const fn for_datagrams(service: Service) -> Service {
     match service {
         Service::Ip(PortSpace::TCP, address) => Service::Ip(PortSpace::UDP, address),
+        Service::Ipv6Only(PortSpace::TCP, port) => Service::Ipv6Only(PortSpace::UDP, port),
         other => other,
     }
 }

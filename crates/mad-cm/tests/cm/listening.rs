@@ -29,6 +29,9 @@ fn a_request_goes_to_the_listener_on_its_address_and_port() {
     assert_eq!(ask(&mut net, "10.0.9.2:4", 4), Ok(any_v4));
     assert_eq!(ask(&mut net, "10.0.0.2:6", 0), Ok(any));
     assert_eq!(ask(&mut net, "[fd00::2]:6", 1), Ok(any));
+    let only_v6 = net.listen(B, Service::Ipv6Only(PortSpace::TCP, 7), 9);
+    assert_eq!(ask(&mut net, "[fd00::2]:7", 1), Ok(only_v6));
+    assert_eq!(ask(&mut net, "10.0.0.2:7", 0), Err(28));
     // As from Linux: 8 if nobody has the port, and 28 if somebody has it for other requests.
     assert_eq!(ask(&mut net, "10.0.0.2:2", 0), Err(8));
     assert_eq!(ask(&mut net, "10.0.9.2:1", 4), Err(28));
@@ -123,6 +126,7 @@ fn a_listener_by_service_id_gets_all_92_bytes() {
 fn listeners_that_would_share_a_request_clash() {
     let by_id = Service::Id(tcp("0.0.0.0:1").id());
     let udp = Service::Ip(PortSpace::UDP, "10.0.0.2:1".parse().unwrap());
+    let only_v6 = Service::Ipv6Only(PortSpace::TCP, 1);
     for (first, second, clashes) in [
         (tcp("10.0.0.2:1"), tcp("10.0.0.2:1"), true),
         (tcp("10.0.0.2:1"), tcp("0.0.0.0:1"), true),
@@ -131,6 +135,10 @@ fn listeners_that_would_share_a_request_clash() {
         (tcp("10.0.0.2:1"), by_id, true),
         (tcp("0.0.0.0:1"), tcp("[fd00::2]:1"), false),
         (tcp("10.0.0.2:1"), udp, false),
+        (only_v6, tcp("[::]:1"), true),
+        (only_v6, tcp("[fd00::2]:1"), true),
+        (only_v6, tcp("0.0.0.0:1"), false),
+        (tcp("10.0.0.2:1"), only_v6, false),
     ] {
         let mut cm = Cm::new(Config::default(), 0);
         let (listener, _) = cm.listen(first, Serves::Connections, 1).unwrap();
