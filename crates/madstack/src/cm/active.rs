@@ -1,6 +1,6 @@
 //! Asking for a connection, and deciding on the reply.
 
-use mad_cm::{Confirmation, Connect, QpAttributes, Remote};
+use mad_cm::{Confirmation, Connect, End, QpAttributes, Remote};
 use mad_engine::{Cause, Decision, Notice, Target, Terms};
 use mad_wire::cm::RejReason;
 
@@ -45,6 +45,11 @@ impl Reply {
     /// The attributes of our queue pair. Take it to RTS before establishing.
     pub fn qp_attributes(&self) -> &QpAttributes {
         &self.terms.attributes
+    }
+
+    /// Waits until the listener gives up, or the connection that comes of this is over.
+    pub fn closed(&self) -> Pending<End> {
+        self.ticket.watch(|inbox| inbox.end.clone())
     }
 
     /// Sends the RTU, with up to 224 bytes of private data. It fails if the listener is known to
