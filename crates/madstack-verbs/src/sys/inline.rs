@@ -78,6 +78,17 @@ pub unsafe fn ibv_create_srq_ex(
     }
 }
 
+pub unsafe fn ibv_open_xrcd(
+    context: *mut ibv_context,
+    attr: *mut ibv_xrcd_init_attr,
+) -> *mut ibv_xrcd {
+    // SAFETY: the caller's pointers are valid.
+    unsafe {
+        let open = extended(context).and_then(|extended| (*extended).open_xrcd);
+        open.map_or_else(unsupported, |open| open(context, attr))
+    }
+}
+
 pub unsafe fn ibv_get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
     // SAFETY: the caller's queue is live, and so is its context.
     unsafe {

@@ -66,7 +66,8 @@ structs! {
         create_qp_ex: Create<ibv_qp_init_attr_ex, ibv_qp>,
         get_srq_num: Option<unsafe extern "C" fn(*mut ibv_srq, *mut u32) -> c_int>,
         create_srq_ex: Create<ibv_srq_init_attr_ex, ibv_srq>,
-        _xrcd: [usize; 2], _placeholder: u64, sz: usize, context: ibv_context,
+        open_xrcd: Create<ibv_xrcd_init_attr, ibv_xrcd>,
+        _close_xrcd: usize, _placeholder: u64, sz: usize, context: ibv_context,
     }
     ibv_device_attr {
         fw_ver: [c_char; 64], node_guid: u64, sys_image_guid: u64, max_mr_size: u64,
@@ -92,6 +93,7 @@ structs! {
     ibv_async_event { element: *mut c_void, event_type: c_uint }
 
     ibv_pd { context: *mut ibv_context, handle: u32 }
+    ibv_xrcd_init_attr { comp_mask: u32, fd: c_int, oflags: c_int }
     ibv_xrcd { context: *mut ibv_context }
     ibv_mr {
         context: *mut ibv_context, pd: *mut ibv_pd, addr: *mut c_void, length: usize,
