@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
-use crate::commands::{counters, demo, discover, listen, ping, ports, query};
+use crate::commands::{counters, demo, discover, listen, ping, ports, query, run};
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
@@ -42,6 +42,8 @@ enum Command {
     Listen(listen::Args),
     /// Open connections, hold them all, close them, and print the times
     Ping(ping::Args),
+    /// Run an unmodified librdmacm program on the daemon
+    Run(run::Args),
     /// Read an attribute of an InfiniBand node, or records of the subnet administrator
     Query(query::Args),
     /// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Ports(args) => ports::run(&args),
         Command::Listen(args) => listen::run(&args),
         Command::Ping(args) => ping::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Query(args) => query::run(&args),
         Command::Discover(args) => discover::run(&args),
         Command::Counters(args) => counters::run(&args),

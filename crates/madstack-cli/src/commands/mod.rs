@@ -7,3 +7,4 @@ pub(crate) mod listen;
 pub(crate) mod ping;
 pub(crate) mod ports;
 pub(crate) mod query;
+pub(crate) mod run;

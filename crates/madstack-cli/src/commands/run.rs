@@ -1,0 +1,85 @@
+//! `madstack run`: an unmodified librdmacm program, on the daemon.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::output;
+
+/// The library's name as cargo builds it, and as it may be installed. Its soname is the second.
+const NAMES: [&str; 2] = ["librdmacm.so", "librdmacm.so.1"];
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "The exit status is the program's own. If it cannot be started, the status \
+                        is 127 when it was not found, and 126 otherwise."
+)]
+pub(crate) struct Args {
+    /// A program that is dynamically linked with librdmacm, or loads it, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let (program, arguments) = args.command.split_first().context("name a program to run")?;
+    let library = find_library(&env::current_exe().context("cannot find this program's file")?)?;
+
+    let mut command = Command::new(program);
+    for (name, ours) in loader_settings(&library)? {
+        command.env(name, prepend(ours, env::var_os(name)));
+    }
+    let error = command.args(arguments).exec();
+    output::note(format_args!("cannot run {:?}: {error}", program.display().to_string()));
+    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// Looks beside the program, as in a build tree, and then where an installation has it.
+fn find_library(program: &Path) -> Result<PathBuf> {
+    let beside = program.parent().unwrap_or(program);
+    let installed = beside.parent().unwrap_or(beside).join("lib/madstack");
+    let places = [beside, &installed].into_iter().flat_map(|at| NAMES.map(|name| at.join(name)));
+    let Some(library) = places.into_iter().find(|path| path.is_file()) else {
+        bail!(
+            "there is no {} in {} or {}; install libibverbs-dev, build it with \
+             `cargo build --release --workspace`, and copy it from target/release to either folder",
+            NAMES[0],
+            beside.display(),
+            installed.display(),
+        )
+    };
+    Ok(library)
+}
+
+/// Each variable, and what we put first in it.
+///
+/// A preloaded library stands in for any other with its soname, even one that a program's own search
+/// path would find. The folder is for programs that load it as `librdmacm.so`.
+fn loader_settings(library: &Path) -> Result<[(&'static str, &OsStr); 3]> {
+    let has =
+        |wanted: &[u8]| library.as_os_str().as_encoded_bytes().iter().any(|b| wanted.contains(b));
+    ensure!(
+        !has(b":;$"),
+        "the dynamic loader cannot take a path with ':', ';' or '$' in it; move {} elsewhere",
+        library.display()
+    );
+    let (folder, name) = library.parent().zip(library.file_name()).context("it has no folder")?;
+    // A space would end the path in LD_PRELOAD, but not in LD_LIBRARY_PATH.
+    let preload = if has(b" ") { name } else { library.as_os_str() };
+    Ok([
+        ("LD_PRELOAD", preload),
+        ("LD_LIBRARY_PATH", folder.as_os_str()),
+        // AddressSanitizer wants to be loaded first, lest its `malloc` be replaced. We replace none.
+        ("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
+    ])
+}
+
+fn prepend(ours: &OsStr, earlier: Option<OsString>) -> OsString {
+    // An empty entry in a search path would mean the working directory.
+    let earlier = earlier.filter(|earlier| !earlier.is_empty());
+    earlier.map_or(ours.into(), |earlier| [ours, &earlier].join(OsStr::new(":")))
+}

@@ -1,0 +1,87 @@
+//! What the library keeps for the life of a process.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+
+use madstack::{Config, Stack};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use parking_lot::Mutex;
+
+use super::EventChannel;
+use super::device::Devices;
+use crate::cm::Host;
+use crate::errors::{Errno, Result, note};
+
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
+
+/// It is never dropped: other threads may be in the library while the process exits.
+#[derive(Default)]
+pub(crate) struct Process {
+    host: OnceLock<Host>,
+    /// Held while connecting. It says whether a failure has been printed.
+    opening: Mutex<bool>,
+    pub(crate) devices: Devices,
+    /// See [`EventChannel::destroy`].
+    pub(super) retired: Mutex<VecDeque<Box<EventChannel>>>,
+}
+
+/// A child has none of its parent's threads, and must not speak on its socket. So it starts afresh.
+extern "C" fn forget_parent() {
+    CURRENT.store(ptr::null_mut(), Ordering::Release);
+}
+
+impl Process {
+    pub(crate) fn current() -> &'static Self {
+        static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
+        if CURRENT.load(Ordering::Acquire).is_null() {
+            if !WATCHES_FORKS.swap(true, Ordering::AcqRel) {
+                // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
+                unsafe { libc::pthread_atfork(None, None, Some(forget_parent)) };
+            }
+            let fresh = Box::into_raw(Box::<Self>::default());
+            let set = CURRENT.compare_exchange(
+                ptr::null_mut(),
+                fresh,
+                Ordering::AcqRel,
+                Ordering::Acquire,
+            );
+            if set.is_err() {
+                // SAFETY: another thread was first, so nobody else has seen ours.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+        // SAFETY: it was just set, is never freed, and is cleared only where no other thread is.
+        unsafe { &*CURRENT.load(Ordering::Acquire) }
+    }
+
+    /// Connects to the daemon, the first time that it is there.
+    pub(super) fn host(&'static self) -> Result<&'static Host> {
+        if let Some(host) = self.host.get() {
+            return Ok(host);
+        }
+        let mut has_complained = self.opening.lock();
+        if let Some(host) = self.host.get() {
+            return Ok(host);
+        }
+        // The stack's thread inherits the mask, and must take none of the program's signals.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let config = Config::default();
+        let stack = Stack::open_with(config);
+        mask.thread_set_mask()?;
+        let stack = stack.map_err(|error| {
+            if !std::mem::replace(&mut *has_complained, true) {
+                note(error);
+            }
+            Errno::ENODEV
+        })?;
+        Ok(self.host.get_or_init(|| Host::new(stack)))
+    }
+
+    /// Linux refuses a child the channels and IDs of its parent, and so do we.
+    pub(super) fn check_owner(host: &Host) -> Result {
+        let is_ours = Self::current().host.get().is_some_and(|ours| ptr::eq(ours, host));
+        if is_ours { Ok(()) } else { Err(Errno::EACCES) }
+    }
+}

@@ -1,0 +1,179 @@
+//! An ID's addresses, and binding it to one.
+
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use madstack::{
+    Address, Binding, Cause, CmError, Error, Gid, GidEntry, GidKind, PKey, Path, Port, PortId,
+    Service,
+};
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::if_nametoindex;
+
+use super::State;
+use super::host::stands_for_any;
+use super::id::Step;
+use crate::errors::{Errno, Result, errno_of, require};
+
+/// What is known of both ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ends {
+    pub(crate) local: Option<SocketAddr>,
+    pub(crate) remote: Option<SocketAddr>,
+    pub(crate) attachment: Option<Attachment>,
+    pub(crate) remote_gid: Gid,
+    pub(crate) path: Option<Path>,
+}
+
+/// The local port that an ID is tied to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attachment {
+    pub(crate) port: PortId,
+    pub(crate) gid: GidEntry,
+    pub(crate) pkey: PKey,
+}
+
+impl Ends {
+    pub(super) fn follow(&mut self, path: Path) {
+        self.attachment =
+            Some(Attachment { port: path.port, gid: path.local_gid, pkey: path.pkey });
+        (self.remote_gid, self.path) = (path.remote_gid, Some(path));
+    }
+
+    /// The ends of a lookup, which has no path.
+    pub(super) fn face(&mut self, peer: &Address, ports: &[Port]) {
+        let port = ports.iter().find(|port| port.id == peer.port);
+        let pkey = port.and_then(|port| port.pkeys.get(usize::from(peer.pkey_index)).copied());
+        let first_gid = port.and_then(|port| port.gids.first().copied()).unwrap_or_default();
+        let gid = peer.grh.map_or(first_gid, |grh| grh.local);
+        self.attachment =
+            Some(Attachment { port: peer.port, gid, pkey: pkey.unwrap_or(PKey::DEFAULT) });
+    }
+}
+
+impl Attachment {
+    /// The port that has one of this host's addresses.
+    pub(super) fn of(address: SocketAddr, ports: &[Port]) -> Result<Self> {
+        let (ip, scope) = (address.ip().to_canonical(), scope_of(address));
+        let entries = ports.iter().filter(|port| port.is_roce());
+        let entries = entries.flat_map(|port| port.gids.iter().map(|gid| (port.id, *gid)));
+        let own = entries
+            .filter(|(_, entry)| entry.gid == ip.into() && [0, entry.interface].contains(&scope))
+            .min_by_key(|(_, entry)| entry.kind != GidKind::RoceV2);
+        if let Some((port, gid)) = own {
+            return Ok(Self { port, gid, pkey: PKey::DEFAULT });
+        }
+        let (name, index) = interface_with(ip, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let port = ports.iter().find(|port| !port.is_roce() && port.interface(index).is_some());
+        let port = port.ok_or(Errno::ENODEV)?;
+        let gid = port.gids.first().copied().unwrap_or_default();
+        let pkey = fs::read_to_string(format!("/sys/class/net/{name}/pkey")).unwrap_or_default();
+        let pkey = u16::from_str_radix(pkey.trim().trim_start_matches("0x"), 16)
+            .map_or(PKey::DEFAULT, PKey);
+        Ok(Self { port: port.id, gid: GidEntry::new(gid.index, gid.gid, gid.kind, index), pkey })
+    }
+}
+
+fn interface_with(ip: IpAddr, scope: u32) -> Option<(String, u32)> {
+    getifaddrs().ok()?.find_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
+        let own = v4.or_else(|| Some(IpAddr::V6(address.as_sockaddr_in6()?.ip())))?;
+        // An IPv4 address may have a label, as in `ib0:1`.
+        let name = interface.interface_name.split(':').next().filter(|_| own == ip)?;
+        let index = if_nametoindex(name).ok()?;
+        [0, index].contains(&scope).then(|| (name.to_owned(), index))
+    })
+}
+
+pub(super) fn is_link_local(address: SocketAddr) -> bool {
+    matches!(address.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
+/// The interface of a link-local address, or zero.
+pub(super) fn scope_of(address: SocketAddr) -> u32 {
+    match address {
+        SocketAddr::V6(v6) if is_link_local(address) => v6.scope_id(),
+        _ => 0,
+    }
+}
+
+/// Linux says "in use" only where both name the very same address.
+fn errno_of_bind(wanted: SocketAddr, error: &Error) -> Errno {
+    let errno = errno_of(error);
+    match holder_in(error).and_then(|holder| holder.socket_addr()) {
+        Some(held) if stands_for_any(held) || stands_for_any(wanted) => Errno::EADDRNOTAVAIL,
+        _ => errno,
+    }
+}
+
+fn holder_in(error: &Error) -> Option<Service> {
+    match error.kind() {
+        Cause::Cm(CmError::InUse(holder)) => Some(*holder),
+        _ => None,
+    }
+}
+
+impl State {
+    pub(crate) fn bind(&mut self, mut address: SocketAddr) -> Result {
+        require(matches!(self.step, Step::Idle))?;
+        require(!is_link_local(address) || scope_of(address) != 0)?;
+        let attachment = match stands_for_any(address) {
+            true => None,
+            false => Some(Attachment::of(address, &self.host.stack.ports())?),
+        };
+        let binding = self.hold_port(address)?;
+        address.set_port(binding.local_addr().map_or(0, |bound| bound.port()));
+        self.ends = Ends { local: Some(address), attachment, ..Ends::default() };
+        (self.binding, self.step) = (Some(binding), Step::Bound);
+        Ok(())
+    }
+
+    /// Binds again, if the options have come to mean another service.
+    pub(super) fn rebind(&mut self) -> Result {
+        let Some((local, binding)) = self.ends.local.zip(self.binding.as_ref()) else {
+            return Ok(());
+        };
+        if matches!(binding.service(), Service::Ipv6Only(..))
+            != matches!(self.service_at(local), Service::Ipv6Only(..))
+        {
+            (self.binding, self.step) = (None, Step::Idle);
+            self.bind(local)?;
+        }
+        Ok(())
+    }
+
+    fn hold_port(&self, address: SocketAddr) -> Result<Arc<Binding>> {
+        match self.host.stack.bind(self.service_at(address)) {
+            Ok(binding) => {
+                let binding = Arc::new(binding);
+                if self.options.reuses_address {
+                    self.host.allow_reuse(&binding);
+                }
+                Ok(binding)
+            }
+            Err(error) => holder_in(&error)
+                .filter(|_| self.options.reuses_address)
+                .and_then(|holder| self.host.reusable(holder))
+                .ok_or_else(|| errno_of_bind(address, &error)),
+        }
+    }
+
+    fn service_at(&self, address: SocketAddr) -> Service {
+        match address.ip().to_canonical().is_ipv6()
+            && stands_for_any(address)
+            && self.options.is_ipv6_only()
+        {
+            true => Service::Ipv6Only(self.space, address.port()),
+            false => Service::Ip(self.space, address),
+        }
+    }
+
+    /// The port as it is now.
+    pub(super) fn port(&self) -> Result<(Port, Attachment)> {
+        let attachment = self.ends.attachment.ok_or(Errno::EINVAL)?;
+        let port = self.host.stack.ports().into_iter().find(|port| port.id == attachment.port);
+        Ok((port.ok_or(Errno::ENODEV)?, attachment))
+    }
+}

@@ -1,0 +1,129 @@
+//! A queue of events, and a descriptor that is readable exactly while it holds one.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt::Debug;
+use std::mem;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::{Event, Host, Id};
+
+/// The descriptor: a counter that is readable while it is above zero.
+///
+/// A program waits by reading it, so `O_NONBLOCK`, signals and thread cancellation all work as they
+/// do on the kernel's channel.
+pub(crate) trait Doorbell: Debug + Send {
+    /// Adds one.
+    fn ring(&self);
+
+    /// Sets it to zero without ever waiting, and returns what it was.
+    fn silence(&self) -> u64;
+}
+
+#[derive(Debug)]
+pub(crate) struct Channel {
+    pub(crate) host: &'static Host,
+    queue: Mutex<Queue>,
+}
+
+/// An event may hold a handle whose `Drop` raises other events, so none is dropped under the lock.
+#[derive(Debug, Default)]
+struct Queue {
+    events: VecDeque<(Arc<Id>, Event)>,
+    doorbell: Option<Box<dyn Doorbell>>,
+    is_closed: bool,
+    /// The rings that nobody has reported hearing.
+    rings: u64,
+    members: HashMap<usize, Weak<Id>>,
+}
+
+impl Queue {
+    /// While rings remain that we cannot silence, a thread that read them is about to come here.
+    fn adjust_doorbell(&mut self) {
+        let Some(doorbell) = &self.doorbell else { return };
+        match (self.events.is_empty(), self.rings) {
+            (false, 0) => {
+                doorbell.ring();
+                self.rings = 1;
+            }
+            (true, 1..) => self.rings = self.rings.saturating_sub(doorbell.silence()),
+            _ => {}
+        }
+    }
+}
+
+impl Channel {
+    pub(crate) fn new(host: &'static Host, doorbell: Box<dyn Doorbell>) -> Arc<Self> {
+        let queue = Queue { doorbell: Some(doorbell), ..Queue::default() };
+        Arc::new(Self { host, queue: Mutex::new(queue) })
+    }
+
+    /// One that only keeps events.
+    pub(super) fn without_descriptor(host: &'static Host) -> Arc<Self> {
+        Arc::new(Self { host, queue: Mutex::default() })
+    }
+
+    /// The oldest event, which must be [acknowledged](Id::acknowledge). `heard` is what the caller
+    /// has read from the descriptor.
+    pub(crate) fn take(&self, heard: u64) -> Option<(Arc<Id>, Event)> {
+        let mut queue = self.queue.lock();
+        queue.rings = queue.rings.saturating_sub(heard);
+        let taken = queue.events.pop_front();
+        if let Some((id, _)) = &taken {
+            id.queued.fetch_sub(1, Ordering::Relaxed);
+            id.expect_acknowledgement();
+        }
+        queue.adjust_doorbell();
+        taken
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.queue.lock().is_closed
+    }
+
+    /// Closes the descriptor, and every ID that is still on the channel.
+    pub(crate) fn close(&self) {
+        let closed = Queue { is_closed: true, ..Queue::default() };
+        let open = mem::replace(&mut *self.queue.lock(), closed);
+        open.members.values().filter_map(Weak::upgrade).for_each(|id| id.close());
+    }
+
+    pub(super) fn enrol(&self, id: &Arc<Id>) {
+        self.queue.lock().members.insert(Arc::as_ptr(id).addr(), Arc::downgrade(id));
+    }
+
+    /// Forgets `id`, and returns its events.
+    pub(super) fn dismiss(&self, id: &Arc<Id>) -> Vec<Event> {
+        self.queue.lock().members.remove(&Arc::as_ptr(id).addr());
+        self.withdraw(id, |_| true)
+    }
+
+    pub(super) fn put(&self, id: &Arc<Id>, event: Event) {
+        let mut queue = self.queue.lock();
+        if queue.is_closed {
+            return drop((queue, event));
+        }
+        id.queued.fetch_add(1, Ordering::Relaxed);
+        queue.events.push_back((Arc::clone(id), event));
+        queue.adjust_doorbell();
+    }
+
+    /// Takes back those events of `id` that are `unwanted`.
+    pub(super) fn withdraw(&self, id: &Arc<Id>, unwanted: impl Fn(&Event) -> bool) -> Vec<Event> {
+        let mut queue = self.queue.lock();
+        let (mut withdrawn, mut unseen, mut at) = (vec![], id.queued.load(Ordering::Relaxed), 0);
+        while let Some((owner, event)) = queue.events.get(at).filter(|_| unseen > 0) {
+            let is_ours = Arc::ptr_eq(owner, id);
+            unseen -= usize::from(is_ours);
+            match is_ours && unwanted(event) {
+                true => withdrawn.extend(queue.events.remove(at).map(|(_, event)| event)),
+                false => at += 1,
+            }
+        }
+        id.queued.fetch_sub(withdrawn.len(), Ordering::Relaxed);
+        queue.adjust_doorbell();
+        withdrawn
+    }
+}

@@ -1,0 +1,65 @@
+//! What all IDs of a process share.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use madstack::{Binding, Route, Service, Stack};
+use parking_lot::Mutex;
+
+/// Long enough for a burst of connections to share one question to the daemon, and too short for
+/// anyone to notice after changing a route.
+const ROUTE_LIFETIME: Duration = Duration::from_millis(100);
+
+/// Where to, and from which address.
+pub(super) type Way = (Service, IpAddr);
+
+#[derive(Debug)]
+pub(crate) struct Host {
+    pub(crate) stack: Stack,
+    /// The routes found since that time.
+    routes: Mutex<(Instant, HashMap<Way, Route>)>,
+    /// The ports that were bound with address reuse.
+    reusable: Mutex<Vec<Weak<Binding>>>,
+}
+
+impl Host {
+    pub(crate) fn new(stack: Stack) -> Self {
+        let routes = Mutex::new((Instant::now(), HashMap::new()));
+        Self { stack, routes, reusable: Mutex::default() }
+    }
+
+    pub(super) fn recent_route(&self, way: &Way) -> Option<Route> {
+        let (since, routes) = &*self.routes.lock();
+        routes.get(way).copied().filter(|_| since.elapsed() < ROUTE_LIFETIME)
+    }
+
+    pub(super) fn remember_route(&self, way: Way, route: Route) {
+        let (since, routes) = &mut *self.routes.lock();
+        if since.elapsed() >= ROUTE_LIFETIME {
+            (*since, *routes) = (Instant::now(), HashMap::new());
+        }
+        routes.insert(way, route);
+    }
+
+    pub(super) fn allow_reuse(&self, binding: &Arc<Binding>) {
+        let mut reusable = self.reusable.lock();
+        if reusable.len() == reusable.capacity() {
+            reusable.retain(|binding| binding.strong_count() > 0);
+        }
+        reusable.push(Arc::downgrade(binding));
+    }
+
+    /// The binding that holds `service`, if it is ours and may be shared.
+    pub(super) fn reusable(&self, service: Service) -> Option<Arc<Binding>> {
+        let bindings = self.reusable.lock().clone();
+        bindings.iter().filter_map(Weak::upgrade).find(|binding| binding.service() == service)
+    }
+}
+
+/// RDMA has no loopback device, so Linux takes a loopback address for any of the host's.
+pub(super) fn stands_for_any(address: SocketAddr) -> bool {
+    let ip = address.ip().to_canonical();
+    ip.is_unspecified() || ip.is_loopback()
+}

@@ -1,0 +1,245 @@
+//! One ID: its state, and how that moves on without a thread of its own.
+
+use std::mem;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Context, Poll, Wake, Waker};
+
+use madstack::{
+    Binding, Connection, End, Found, Incoming, IncomingLookup, Notifier, Pending, PortSpace,
+    QpAttributes, Reply, Route, Transport,
+};
+use madstack_verbs::Side;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::multicast::Group;
+use super::options::Options;
+use super::passive::Listening;
+use super::{Channel, Ends, Event, Host};
+
+/// The kind of queue pair that an ID is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Connected(Transport),
+    Datagram,
+}
+
+/// Whoever wakes it moves it on, which is mostly the stack's thread. So an event is in its channel,
+/// and the state is past it, whether or not the program is in a call.
+#[derive(Debug)]
+pub(crate) struct Id {
+    state: Mutex<State>,
+    /// A wake never waits for the lock, whose holder may be the same thread, or be waiting for it.
+    /// It leaves this mark, which the holder looks at after unlocking.
+    is_stirred: AtomicBool,
+    /// How many of its channel's events are its own. The channel's lock guards it.
+    pub(super) queued: AtomicUsize,
+    unacknowledged: (Mutex<usize>, Condvar),
+    /// The address of the struct that C knows it by.
+    pub(crate) owner: OnceLock<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct State {
+    id: Weak<Id>,
+    pub(super) host: &'static Host,
+    pub(super) channel: Arc<Channel>,
+    pub(super) space: PortSpace,
+    pub(super) kind: Kind,
+    pub(super) options: Options,
+    /// IDs that reuse their address share it.
+    pub(super) binding: Option<Arc<Binding>>,
+    pub(crate) ends: Ends,
+    pub(super) step: Step,
+    pub(super) groups: Vec<Group>,
+}
+
+#[derive(Debug, Default)]
+pub(super) enum Step {
+    Idle,
+    Bound,
+    Resolving {
+        route: Pending<madstack::Result<Route>>,
+        timeout: Pending<()>,
+    },
+    AddressResolved,
+    RouteResolved,
+    Listening(Listening),
+
+    Connecting {
+        reply: Pending<madstack::Result<Reply>>,
+        serves_reads: bool,
+    },
+    Replied {
+        reply: Reply,
+        closed: Pending<End>,
+    },
+    LookingUp(Pending<madstack::Result<Found>>),
+
+    Requested(Incoming),
+    Asked(IncomingLookup),
+    Accepting(Box<Accepting>),
+
+    Established {
+        connection: Connection,
+        side: Side,
+        closed: Pending<End>,
+        is_leaving: bool,
+    },
+    Closed {
+        connection: Connection,
+        released: Pending<()>,
+    },
+    #[default]
+    Over,
+}
+
+#[derive(Debug)]
+pub(super) struct Accepting {
+    pub(super) connection: Pending<madstack::Result<Connection>>,
+    pub(super) agreed: QpAttributes,
+    pub(super) notifier: Notifier,
+    /// The program disconnected before the RTU came, as it may once data has come.
+    pub(super) is_leaving: bool,
+}
+
+impl Id {
+    pub(crate) fn new(channel: &Arc<Channel>, space: PortSpace, kind: Kind) -> Arc<Self> {
+        let id = Arc::new_cyclic(|id| Self {
+            state: Mutex::new(State {
+                id: Weak::clone(id),
+                host: channel.host,
+                channel: Arc::clone(channel),
+                space,
+                kind,
+                options: Options::default(),
+                binding: None,
+                ends: Ends::default(),
+                step: Step::Idle,
+                groups: Vec::new(),
+            }),
+            is_stirred: AtomicBool::new(false),
+            queued: AtomicUsize::new(0),
+            unacknowledged: Default::default(),
+            owner: OnceLock::new(),
+        });
+        channel.enrol(&id);
+        id
+    }
+
+    /// Works on the state, and then takes it as far as it can go.
+    pub(crate) fn with<T>(self: &Arc<Self>, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = work(&mut state);
+        self.advance(state);
+        result
+    }
+
+    fn advance<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
+        let waker = Waker::from(Arc::clone(self));
+        loop {
+            self.is_stirred.swap(false, Ordering::SeqCst);
+            state.advance(&waker);
+            drop(state);
+            fence(Ordering::SeqCst);
+            match self.is_stirred.load(Ordering::SeqCst).then(|| self.state.try_lock()) {
+                Some(Some(again)) => state = again,
+                _ => return,
+            }
+        }
+    }
+
+    /// Sends what the peer is owed, and withdraws the events that the program has not taken.
+    pub(crate) fn close(self: &Arc<Self>) {
+        self.with(|state| {
+            (state.step, state.binding, state.groups) = Default::default();
+            state.channel.dismiss(self);
+        });
+    }
+
+    /// Moves to another channel, with the events that the program has not taken. Those that it has
+    /// taken are acknowledged first, so that it never handles events of both channels at once.
+    pub(crate) fn migrate(self: &Arc<Self>, to: &Arc<Channel>) {
+        let limbo = Channel::without_descriptor(to.host);
+        self.move_to(&limbo);
+        self.wait_for_acknowledgements();
+        self.move_to(to);
+    }
+
+    fn move_to(self: &Arc<Self>, to: &Arc<Channel>) {
+        self.with(|state| {
+            let events = mem::replace(&mut state.channel, Arc::clone(to)).dismiss(self);
+            to.enrol(self);
+            events.into_iter().for_each(|event| to.put(self, event));
+        });
+    }
+
+    pub(super) fn expect_acknowledgement(&self) {
+        *self.unacknowledged.0.lock() += 1;
+    }
+
+    pub(crate) fn acknowledge(&self) {
+        *self.unacknowledged.0.lock() -= 1;
+        self.unacknowledged.1.notify_all();
+    }
+
+    /// Waits until the program is done with every event that it has taken.
+    pub(crate) fn wait_for_acknowledgements(&self) {
+        let (count, changed) = &self.unacknowledged;
+        changed.wait_while(&mut count.lock(), |count| *count > 0);
+    }
+}
+
+impl Wake for Id {
+    fn wake(self: Arc<Self>) {
+        self.is_stirred.store(true, Ordering::SeqCst);
+        fence(Ordering::SeqCst);
+        if let Some(state) = self.state.try_lock() {
+            self.advance(state);
+        }
+    }
+}
+
+impl State {
+    pub(super) fn raise(&self, event: Event) {
+        if let Some(id) = self.id.upgrade() {
+            self.channel.put(&id, event);
+        }
+    }
+
+    pub(super) fn withdraw(&self, unwanted: impl Fn(&Event) -> bool) {
+        if let Some(id) = self.id.upgrade() {
+            self.channel.withdraw(&id, unwanted);
+        }
+    }
+
+    fn advance(&mut self, waker: &Waker) {
+        while let Some(event) = self.next_event(waker) {
+            self.raise(event);
+        }
+    }
+
+    /// Takes one step, if what it waits for has come.
+    fn next_event(&mut self, waker: &Waker) -> Option<Event> {
+        let event = match self.step {
+            Step::Resolving { .. } => self.poll_resolving(waker),
+            Step::Listening(_) => self.poll_listening(waker),
+            Step::Connecting { .. } | Step::Replied { .. } | Step::LookingUp(_) => {
+                self.poll_active(waker)
+            }
+            Step::Accepting(_) => self.poll_accepting(waker),
+            Step::Established { .. } | Step::Closed { .. } => self.poll_connection(waker),
+            _ => None,
+        };
+        event.or_else(|| self.groups.iter_mut().find_map(|group| group.poll(waker)))
+    }
+}
+
+/// The result, if it is there. If not, `waker` hears when it is.
+pub(super) fn ready<T>(pending: &mut Pending<T>, waker: &Waker) -> Option<T> {
+    match Pin::new(pending).poll(&mut Context::from_waker(waker)) {
+        Poll::Ready(result) => Some(result),
+        Poll::Pending => None,
+    }
+}
