@@ -111,10 +111,7 @@ fn plan(client: &Client, scope: Scope, number: Option<u8>) -> Result<CounterSwee
     );
     ensure!(port.state != PortState::Down, "{refusal}: it is down; check its cable");
     ensure!(port.lid.is_unicast(), "{refusal}: it has no LID; start a subnet manager");
-    ensure!(
-        port.state == PortState::Active || matches!(scope, Scope::Local),
-        "{refusal}: it is not active; start a subnet manager"
-    );
+    ensure!(port.state == PortState::Active, "{refusal}: it is not active; start a subnet manager");
     Ok(match scope {
         Scope::Local => CounterSweep::of_lid(port.lid, None),
         Scope::Lid(lid) => CounterSweep::of_lid(lid, number),
@@ -124,8 +121,8 @@ fn plan(client: &Client, scope: Scope, number: Option<u8>) -> Result<CounterSwee
     })
 }
 
-/// Asks the SA. Discovery finds what that cannot: any GUID when no SA is running, and one of
-/// several ports with a node's GUID.
+/// Asks the SA. Discovery finds what that cannot: any GUID when no SA is running, and which port
+/// of an adapter is meant by its node GUID and `number`.
 fn find_lid(client: &Client, guid: Guid, number: Option<u8>) -> Result<Lid> {
     let port = client.port()?;
     let choice = PortChoice::new(Some(port.device.clone()), Some(port.id.number));
