@@ -138,6 +138,9 @@ fn accept_path(stack: &Stack) -> Result<()> {
     let address = proposal.alternate.address;
     println!("alternate to {} with path bits {}", address.lid, address.path_bits);
     println!("closed cleanly: {}", connection.closed().wait().is_clean());
+    drop(connection);
+    // ibsim may lose what a program sends just before it exits, which here would be the DREP.
+    unless_stopped(stack.sleep(Duration::MAX));
     Ok(())
 }
 

@@ -31,7 +31,7 @@ fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
     let map = format!("\u{feff}# hosts\r\n\r\n10.0.0.2\t{}\r\n", gid.to_uppercase());
     fs::write(sim.dir().join("hosts.map"), map).unwrap();
 
-    let listen = ["listen", "7471", "--count", "60", "--linger", "0", "--json"];
+    let listen = ["listen", "7471", "--json"];
     let mut listener = end(&sim, "host-3-1-0").start(program("madstack"), &listen);
     listener.wait_for("listening");
     let ping = |args: &str| {
@@ -58,7 +58,7 @@ fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
         let (report, errors) = ping(&args);
         assert!(report["failures"] == 0 && errors.is_empty(), "{args}: {errors}\n{listener}");
     }
-    assert!(listener.wait().success(), "{listener}");
+    listener.stop();
     assert!(listener.log().contains(r#""closed":60,"failures":0"#), "{listener}");
 
     // The routes stay, so this shows where the paths came from.
@@ -78,6 +78,7 @@ fn an_alternate_path_to_a_second_lid_is_loaded_and_migrated_to() {
     listener.wait_for("ready");
     let said = end(&sim, "host-1-0-0").run(program("ib-peer"), &["load-path", &far, &second]);
     assert_eq!(said, format!("alternate to {second}\nclosed cleanly: true\n"));
+    fs::write(sim.dir().join("stop"), "").unwrap();
     assert!(listener.wait().success(), "{listener}");
     let expected = format!("alternate to {near} with path bits 1\nclosed cleanly: true\n");
     assert!(listener.log().ends_with(&expected), "{listener}");
