@@ -42,6 +42,22 @@ fn a_report_names_the_port_and_is_acknowledged_with_nobody_waiting() {
 }
 
 #[test]
+fn a_report_whose_answer_is_lost_is_answered_again_and_delivered_once() {
+    let subnet = Subnet::new();
+    let gone = subscribe(&subnet, GONE);
+    let mut answers = 0;
+    subnet.fabric.lose_if(move |packet| {
+        let is_answer = packet.mad.header.method() == Method::REPORT_RESP;
+        answers += u32::from(is_answer);
+        is_answer && answers <= 2
+    });
+    subnet.there.set_link_up(false);
+    subnet.fabric.run_for(10 * SECOND);
+    assert_eq!(subnet.sent_to_sa()[1..], [Method::REPORT_RESP; 3]);
+    assert_eq!(drain(&gone), [GONE]);
+}
+
+#[test]
 fn overlapping_subscriptions_each_get_an_event_once_though_every_report_is_doubled() {
     let subnet = Subnet::new();
     let [all, gone, also_gone, links] =

@@ -3,6 +3,7 @@
 mod groups;
 mod paths;
 mod records;
+mod reports;
 mod services;
 mod subscriptions;
 
@@ -10,12 +11,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use mad_agent::{Address, Dispatcher, Event, Instant, Patience, Registration};
+use mad_agent::{Address, Dispatcher, Event, Instant, Registration};
 use mad_port::Input;
 use mad_topology::PortRef;
 use mad_wire::sa::{
     ClassPortInfo, InformInfo, LinkRecord, McMemberRecord, NodeRecord, PathRecord, PortInfoRecord,
-    Query, Record, Report, SaStatus, ServiceRecord, SubnetAdmin,
+    Query, Record, SaStatus, ServiceRecord, SubnetAdmin,
 };
 use mad_wire::{Attribute, Class, Mad, MadHeader, ManagementClass, Method, Status};
 
@@ -59,6 +60,7 @@ pub(super) struct Administrator {
     groups: groups::Groups,
     services: services::Services,
     subscriptions: subscriptions::Subscriptions,
+    reports: reports::Reports,
 }
 
 impl Administrator {
@@ -76,6 +78,7 @@ impl Administrator {
             groups: groups::Groups::new(),
             services: services::Services::default(),
             subscriptions: subscriptions::Subscriptions::default(),
+            reports: reports::Reports::default(),
         }
     }
 
@@ -85,8 +88,12 @@ impl Administrator {
         }
         let now = world.clock.now;
         while let Some(input) = world.processes[self.process].inbox.pop_front() {
-            if let Input::Received(from, mad) = input {
-                self.dispatcher.handle_mad(now, &from, &mad);
+            match input {
+                Input::Received(_, mad) if mad.header.method() == Method::REPORT_RESP => {
+                    self.reports.handle_response(&mad);
+                }
+                Input::Received(from, mad) => self.dispatcher.handle_mad(now, &from, &mad),
+                _ => {}
             }
         }
         self.dispatcher.handle_timeout(now);
@@ -108,7 +115,8 @@ impl Administrator {
             }
         }
         let next_answer = self.waiting.front().map(|&(due, ..)| due);
-        ControlFlow::Continue(next_answer.into_iter().chain(self.dispatcher.poll_timeout()).min())
+        let timers = [next_answer, self.dispatcher.poll_timeout(), self.reports.poll_timeout()];
+        ControlFlow::Continue(timers.into_iter().flatten().min())
     }
 
     fn serve(&mut self, world: &mut World, from: Address, request: &Mad) {
@@ -186,16 +194,13 @@ impl Administrator {
         let Some(manager) = &mut world.subnet.manager else { return };
         for notice in manager.notices.drain(..) {
             self.groups.handle_notice(&notice.notice());
-            let report = Report::from(notice).to_mad(Method::REPORT, 0);
             for subscriber in self.subscriptions.subscribers(&notice) {
-                // With a full queue, the report is lost.
-                let _ = self.dispatcher.request(
-                    world.clock.now,
-                    subscriber,
-                    report,
-                    Patience::default(),
-                );
+                self.reports.add(world.clock.now, subscriber, notice);
             }
+        }
+        while let Some(report) = self.reports.poll_transmit(world.clock.now) {
+            // One that cannot be sent is lost, and its timer repeats it.
+            let _ = world.send(self.process, &report);
         }
         for (trap, mgid) in self.groups.take_news() {
             world.report_gid(trap, mgid);
