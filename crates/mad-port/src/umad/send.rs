@@ -29,13 +29,15 @@ impl UmadTransport {
         if is_parked {
             return Ok(Sent::Parked);
         }
-        let outcome = self.write(now, transmit, gid_index);
+        let mut outcome = self.write(now, transmit, gid_index);
         if let (Err(Error::Unreachable(_)), Some(grh)) = (&outcome, &transmit.to.grh) {
             // The neighbour failed before the news of it reached us.
             self.network.distrust(grh);
             if self.network.park_if_unresolved(now, &self.ports, transmit)? {
                 return Ok(Sent::Parked);
             }
+            // It has answered since.
+            outcome = self.write(now, transmit, gid_index);
         }
         outcome.map(|()| Sent::Now)
     }

@@ -196,10 +196,12 @@ impl Network {
         let mut route = self.netlink()?.route(source, ip, scope).map_err(netlink_error)?;
         if let Some(route) = route.as_mut().filter(|route| route.is_local) {
             // The kernel names the loopback interface.
-            let owners = HostAddress::all().into_iter().filter(|own| own.ip == ip);
-            let owners = owners.map(|own| own.interface).filter(|&on| [0, on].contains(&scope));
-            let owner = owners.max_by_key(|&on| ports.iter().any(|port| port.link(on).is_some()));
-            route.interface = owner.unwrap_or(route.interface);
+            route.interface = owner(ports, ip, scope).unwrap_or(route.interface);
+        } else if let Some(bound) = source.and_then(|source| owner(ports, source, scope))
+            && route.is_none_or(|route| route.interface != bound)
+        {
+            // As in rdma_cm, a source binds to its interface, even where another has a better route.
+            route = self.netlink()?.route(source, ip, bound).map_err(netlink_error)?;
         }
         route.and_then(|route| select::by_route(ports, destination, &route)).unwrap_or_else(|| {
             let leaves_by = route.map(|route| host::interface_name(route.interface));
@@ -237,6 +239,13 @@ impl Network {
         let address = self.netlink()?.neighbour(hop).map_err(netlink_error)?;
         Ok(address.map(|address| remember(&mut self.neighbours, hop, address)).is_some())
     }
+}
+
+/// The interface that has one of the host's addresses. Of several, a port's goes first.
+fn owner(ports: &[&Found], ip: IpAddr, scope: u32) -> Option<u32> {
+    let owners = HostAddress::all().into_iter().filter(|own| own.ip == ip);
+    let owners = owners.map(|own| own.interface).filter(|&on| [0, on].contains(&scope));
+    owners.max_by_key(|&on| ports.iter().any(|port| port.link(on).is_some()))
 }
 
 /// The peer of a MAD with `grh`, as an error names it.
