@@ -4,3 +4,4 @@ mod cm;
 mod decoder;
 mod harness;
 mod loss;
+mod ports;
