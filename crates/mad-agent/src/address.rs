@@ -4,12 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use mad_wire::{Gid, Lid, Mad, PortId, Qpn};
+use serde::{Deserialize, Serialize};
 
 use crate::{GidEntry, GidKind};
 
 /// A peer, and the local port that reaches it. The address of a received MAD is also that of
 /// its answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Address {
     /// The local port.
@@ -53,7 +54,7 @@ impl fmt::Display for Address {
 }
 
 /// The global part of an [`Address`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Grh {
     /// Our own GID.

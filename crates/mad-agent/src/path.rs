@@ -1,12 +1,13 @@
 //! The way from a local port to a peer.
 
 use mad_wire::{Gid, Lid, Mtu, PKey, PortId, Rate, TimeoutExp};
+use serde::{Deserialize, Serialize};
 
 use crate::{Address, GidEntry, Grh, Port};
 
 /// What two queue pairs need to reach each other. On InfiniBand the subnet administrator gives
 /// it, and on RoCE it follows from the IP route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Path {
     /// The local port.

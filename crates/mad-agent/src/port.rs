@@ -3,12 +3,13 @@
 use std::fmt;
 
 use mad_wire::{Gid, Lid, PKey, PortId};
+use serde::{Deserialize, Serialize};
 
 /// A snapshot of a local port.
 ///
 /// Ask it what it can do, never what its link layer is: some virtual functions are InfiniBand
 /// and still have no QP0.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Port {
     /// What identifies the port.
@@ -95,7 +96,7 @@ impl fmt::Display for Port {
 }
 
 /// What a port can do. See the methods of [`Port`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Capabilities {
     /// [`Port::has_smi`].
@@ -116,7 +117,9 @@ impl Capabilities {
 }
 
 /// How far a port has come up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub enum PortState {
     /// There is no link.
     #[default]
@@ -141,7 +144,7 @@ impl fmt::Display for PortState {
 }
 
 /// One of a port's GIDs. On RoCE, one address can have an entry for each version and interface.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GidEntry {
     /// Its place in the table. umad can name only the first 256.
@@ -162,7 +165,7 @@ impl GidEntry {
 }
 
 /// The packets that a GID sends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum GidKind {
     /// Native InfiniBand.
@@ -185,7 +188,7 @@ impl fmt::Display for GidKind {
 }
 
 /// A network interface.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Interface {
     /// Its index, which a rename does not change.

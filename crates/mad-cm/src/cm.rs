@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use mad_agent::{Address, Instant, Port, Timers, Transmit};
 use mad_stats::{DropReason, Stats};
-use mad_wire::cm::{Message, MessageKind};
+use mad_wire::cm::{Message, MessageKind, Rtu};
 use mad_wire::{CommId, Mad, PortId};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::connections::Connections;
 use crate::exchange::Seen;
@@ -40,11 +40,11 @@ pub struct Cm {
     pub(crate) stats: Stats,
     pub(crate) rng: fastrand::Rng,
     events: VecDeque<Event>,
-    last_id: u32,
+    pub(crate) last_id: u32,
 }
 
 /// How many entries the CM's tables hold. Once all is closed and quiet, each is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tables {
     /// Connections in any state, and lookups.
@@ -236,6 +236,13 @@ impl Cm {
             let counters = self.stats.port_mut(transmit.to.port);
             counters.cm_tx_msgs[kind] += 1;
             counters.cm_tx_retries[kind] += u64::from(transmit.is_repeat);
+            // Every message begins with its sender's ID.
+            if transmit.is_repeat
+                && let Some(connection) =
+                    self.connections.get_mut(transmit.mad.body::<Rtu>().local_comm_id())
+            {
+                connection.repeats = connection.repeats.saturating_add(1);
+            }
         }
     }
 

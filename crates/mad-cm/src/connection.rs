@@ -7,6 +7,7 @@ use std::time::Duration;
 use mad_agent::{Address, Instant};
 use mad_wire::cm::PortSpace;
 use mad_wire::{CommId, Guid, Mtu, Oui, PKey, Psn, Qpn, ServiceId, TimeoutExp};
+use serde::{Deserialize, Serialize};
 
 use crate::exchange::migrate::Migration;
 use crate::outbox::Schedule;
@@ -14,7 +15,7 @@ use crate::private_data::padded;
 use crate::{Init, ListenerId, PrivateData, QpAttributes, QpPath, Remote, Rtr, Rts, Transport};
 
 /// Where a connection stands. The specification's MRA states are a flag on these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum State {
     /// We wait for a REP.
@@ -33,6 +34,20 @@ pub enum State {
     DreqReceived,
     /// Packets of the closed connection may still be in the fabric.
     Timewait,
+}
+
+impl State {
+    /// Every state.
+    pub const ALL: &[Self] = &[
+        Self::ReqSent,
+        Self::RepReceived,
+        Self::ReqReceived,
+        Self::RepSent,
+        Self::Established,
+        Self::DreqSent,
+        Self::DreqReceived,
+        Self::Timewait,
+    ];
 }
 
 impl fmt::Display for State {
@@ -57,7 +72,7 @@ pub(crate) enum Role {
 }
 
 /// What one side put into its REQ or REP.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Side {
     pub(crate) id: CommId,
     pub(crate) guid: Guid,
@@ -114,6 +129,8 @@ pub(crate) struct Connection {
     /// After this, no repeat of the peer's REQ or REP can come.
     pub(crate) peer_gives_up: Instant,
     pub(crate) began: Instant,
+    /// How many of its messages were repeats.
+    pub(crate) repeats: u16,
     pub(crate) sent_mra: bool,
     pub(crate) told_closed: bool,
     /// The private data of our RTU, and later of our DREP, for when they must be repeated.

@@ -4,11 +4,12 @@ use std::fmt;
 use std::time::Duration;
 
 use mad_wire::cm::{AprStatus, MessageKind, RejReason, SidrStatus};
+use serde::{Deserialize, Serialize};
 
 use crate::PrivateData;
 
 /// Who ended a connection, a lookup or the loading of a path, and why.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum End {
     /// We disconnected, and the peer confirmed it, with this private data.
@@ -27,6 +28,8 @@ pub enum End {
     Stale,
     /// The local device was removed.
     PortGone,
+    /// The daemon that ran the CM has gone, and no successor knows of the connection.
+    Lost,
     /// The peer refused the lookup, with this private data.
     LookupRefused(SidrStatus, PrivateData),
     /// The peer refused the alternate path, with this private data.
@@ -51,6 +54,7 @@ impl fmt::Display for End {
             Self::Undecided => f.write_str("not accepted or rejected before the peer gave up"),
             Self::Stale => f.write_str("the peer used its queue pair number for two connections"),
             Self::PortGone => f.write_str("the local RDMA device was removed"),
+            Self::Lost => f.write_str("lost with the CM daemon"),
             Self::LookupRefused(status, _) => write!(f, "refused by the peer: {status}"),
             Self::PathRefused(status, _) => write!(f, "refused by the peer: {status}"),
         }
@@ -58,7 +62,7 @@ impl fmt::Display for End {
 }
 
 /// What a REJ said.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rejection {
     /// Why.
@@ -70,7 +74,7 @@ pub struct Rejection {
 }
 
 /// A message that got no answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Silence {
     /// Which one.

@@ -2,11 +2,12 @@
 
 use mad_wire::cm::MessageKind;
 use mad_wire::{PKey, PortId};
+use serde::{Deserialize, Serialize};
 
 use crate::{Service, State};
 
 /// Why the CM refused a call. A refused call changes nothing.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message describes it and its fields")]
 pub enum Error {

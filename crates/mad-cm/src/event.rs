@@ -2,6 +2,7 @@
 
 use mad_agent::{Address, Path};
 use mad_wire::{CommId, Guid, QKey, Qpn, ServiceId};
+use serde::{Deserialize, Serialize};
 
 use crate::{Ece, End, IpEndpoints, ListenerId, PrivateData, QpPath, Transport};
 
@@ -44,7 +45,7 @@ pub enum EventKind {
 }
 
 /// What the peer offered, in its own words: its `initiator_depth` is what we must serve.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Remote {
     /// Its node GUID.
@@ -68,10 +69,11 @@ pub struct Remote {
 }
 
 /// A request for a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
     /// The listener that it came to.
+    #[serde(skip)]
     pub listener: ListenerId,
     /// The service that it asks for.
     pub service_id: ServiceId,
@@ -90,7 +92,7 @@ pub struct Request {
 }
 
 /// What established a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Confirmation {
     /// We sent the RTU.
@@ -104,7 +106,7 @@ pub enum Confirmation {
 }
 
 /// A path that the peer wants to be able to fail over to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PathProposal {
     /// The path, seen from our side.
@@ -114,10 +116,11 @@ pub struct PathProposal {
 }
 
 /// A question for the datagram queue pair of a service.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LookupRequest {
     /// The listener that it came to.
+    #[serde(skip)]
     pub listener: ListenerId,
     /// The service that it asks for.
     pub service_id: ServiceId,
@@ -130,7 +133,7 @@ pub struct LookupRequest {
 }
 
 /// Where to send datagrams for a service.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Found {
     /// The port that serves it.

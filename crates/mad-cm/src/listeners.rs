@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use mad_agent::{Address, Port};
 use mad_wire::ServiceId;
 use mad_wire::cm::IpHeader;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, IpEndpoints, PrivateData, Service};
 
-/// A listener of one [`Cm`](crate::Cm). Numbers are not reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A listener of one [`Cm`](crate::Cm). Numbers are not reused, and the default is no listener's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct ListenerId(u64);
 
 /// The requests that a listener takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Serves {
     /// REQs.

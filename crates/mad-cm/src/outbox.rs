@@ -121,12 +121,27 @@ impl Outbox {
     ) {
         let mut mad = message.to_mad();
         mad.header.set_attribute_modifier(attribute_modifier);
+        self.begin_mad(now, (id, to), (M::KIND, mad), schedule);
+    }
+
+    /// The message that `id` waits on, and its deadline.
+    pub(crate) fn waiting(&self, id: CommId) -> Option<(MessageKind, &Mad, Instant)> {
+        self.unanswered.get(&id).map(|entry| (entry.kind, &entry.mad, entry.deadline))
+    }
+
+    pub(crate) fn begin_mad(
+        &mut self,
+        now: Instant,
+        (id, to): (CommId, Address),
+        (kind, mad): (MessageKind, Mad),
+        schedule: Schedule,
+    ) {
         let deadline = schedule.deadline.unwrap_or(now + self.default_deadline);
-        let ticket = (M::KIND != MessageKind::Rep).then(|| self.pacer.enqueue(Peer::from(&to), id));
+        let ticket = (kind != MessageKind::Rep).then(|| self.pacer.enqueue(Peer::from(&to), id));
         let entry = Unanswered {
             to,
             mad,
-            kind: M::KIND,
+            kind,
             schedule,
             since: now,
             deadline,

@@ -6,13 +6,14 @@ use std::time::Duration;
 use mad_agent::{Instant, Path};
 use mad_wire::cm::{IpHeader, MessageKind, Req, SidrReq, TransportType};
 use mad_wire::{Oui, Psn, Qpn, TimeoutExp};
+use serde::{Deserialize, Serialize};
 
 use crate::outbox::Schedule;
 use crate::private_data::fill;
 use crate::{Error, Service};
 
 /// One side's queue pair, and its private data: what a REQ or a REP says of its sender.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Offer {
     /// The queue pair. A peer closes a live connection whose QPN is used again.
@@ -64,7 +65,7 @@ impl Offer {
 }
 
 /// Enhanced connection establishment: options that only one vendor's adapters understand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ece {
     /// The vendor.
     pub vendor: Oui,
@@ -81,7 +82,7 @@ impl Ece {
 }
 
 /// The kind of queue pair that is connected.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Transport {
     /// Reliable connected.
@@ -116,7 +117,7 @@ impl Transport {
 }
 
 /// How long a requester waits. A REQ carries the first two, so they set the listener's timers too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Timing {
     /// How long either side may take to answer, rounded up to 4.096 µs × 2ⁿ. A connection's
@@ -146,7 +147,7 @@ impl Timing {
 }
 
 /// What a requester brings.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Connect {
     /// Its queue pair and private data.
@@ -184,7 +185,7 @@ impl From<Offer> for Connect {
 }
 
 /// What a requester brings to a service ID resolution.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Lookup {
     /// For the peer's application: up to 216 bytes, or 180 by IP address.
@@ -208,7 +209,7 @@ fn header_placeholder(service: Service) -> &'static [u8] {
 }
 
 /// How a request reaches its peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Route {
     /// The path.

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use mad_wire::cm::MessageKind;
 use mad_wire::{Mad, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
@@ -12,7 +13,8 @@ use crate::Error;
 ///
 /// The wire has no length for it, so this is always the message's whole area, padded with
 /// zeroes. It comes from the peer: `Debug` prints it as hex.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "(Vec<u8>, u8)", into = "(Vec<u8>, u8)")]
 pub struct PrivateData {
     /// Empty if all are zero, which is common and then costs no allocation.
     bytes: Box<[u8]>,
@@ -28,6 +30,20 @@ impl PrivateData {
     /// The bytes without the zeroes at their end.
     pub fn trimmed(&self) -> &[u8] {
         without_padding(&self.bytes)
+    }
+}
+
+/// From the bytes without their padding, and the length with it.
+impl From<(Vec<u8>, u8)> for PrivateData {
+    fn from((mut bytes, length): (Vec<u8>, u8)) -> Self {
+        bytes.resize(Mad::DATA_SIZE.min(length.into()), 0);
+        Self::new(&bytes)
+    }
+}
+
+impl From<PrivateData> for (Vec<u8>, u8) {
+    fn from(data: PrivateData) -> Self {
+        (data.trimmed().into(), data.length)
     }
 }
 

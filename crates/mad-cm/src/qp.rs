@@ -2,6 +2,7 @@
 
 use mad_agent::Address;
 use mad_wire::{Mtu, PortId, Psn, Qpn, Rate, TimeoutExp};
+use serde::{Deserialize, Serialize};
 
 use crate::Transport;
 
@@ -9,7 +10,7 @@ use crate::Transport;
 /// it accepts, and the requester before it establishes.
 ///
 /// The depths, retry counts and timers mean nothing to an unreliable queue pair.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QpAttributes {
     /// The kind of queue pair.
@@ -25,7 +26,7 @@ pub struct QpAttributes {
 }
 
 /// The attributes for INIT. Remote writes are always allowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Init {
     /// The local port.
@@ -37,7 +38,7 @@ pub struct Init {
 }
 
 /// The attributes for RTR.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rtr {
     /// The address vector.
@@ -57,7 +58,7 @@ pub struct Rtr {
 }
 
 /// The attributes for RTS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rts {
     /// The first PSN to send: the one that the *peer* announced.
@@ -73,7 +74,7 @@ pub struct Rts {
 }
 
 /// A path, as a queue pair holds it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QpPath {
     /// The address vector, with the local port and the P_Key's index.

@@ -6,9 +6,10 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use mad_agent::{Address, Port};
 use mad_wire::cm::{IpHeader, PortSpace};
 use mad_wire::{Gid, ServiceId};
+use serde::{Deserialize, Serialize};
 
 /// A service: by its plain ID, or by IP address and port as rdma_cm names them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Service {
     /// A service ID. All private data is the application's.
@@ -96,7 +97,7 @@ fn scope(address: SocketAddr) -> u32 {
 }
 
 /// The two addresses of a request that was made by IP address and port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct IpEndpoints {
     /// Ours.

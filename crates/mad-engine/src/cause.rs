@@ -1,12 +1,14 @@
 //! Why a piece of work failed, and what to do about it.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use mad_agent::{Failure, Port, Refused, Taken};
 use mad_cm::End;
 use mad_wire::cm::{MessageKind, RejReason, SidrStatus};
 use mad_wire::sa::SaStatus;
-use mad_wire::{Attribute, Class, Mad, Status};
+use mad_wire::{Attribute, Class, Mad, Qpn, Status};
 
 use crate::{Need, PortChoice};
 
@@ -84,6 +86,34 @@ pub enum Cause {
     #[error("{port} cannot do that: {reason}")]
     Incapable { port: String, reason: &'static str },
 
+    #[error(
+        "queue pair {0} is in another user's connection on this device, which the peer would close; \
+         name a queue pair of your own"
+    )]
+    QpnTaken(Qpn),
+
+    #[error("port {port} is below {first}, which needs root; use a higher port")]
+    Privileged { port: u16, first: u16 },
+
+    #[error(
+        "this user has {limit} {what} at the daemon, which is its quota; \
+         close some, or raise the quota in the daemon's configuration"
+    )]
+    Quota { what: String, limit: usize },
+
+    #[error("no daemon is running in {dir:?}; start one with `madstack daemon`")]
+    NoDaemon { dir: PathBuf },
+
+    #[error(
+        "the daemon of {dir:?} was killed, left clients behind or hangs, and no successor has \
+         answered in {waited:?}; start `madstack daemon`, or to do without one, remove that folder"
+    )]
+    DaemonAway { dir: PathBuf, waited: Duration },
+
+    /// Any other refusal by the daemon, in its own words.
+    #[error("{0}")]
+    Daemon(String),
+
     #[error("its handle, or the whole stack, has been closed")]
     Closed,
 }
@@ -141,6 +171,7 @@ fn remedy(end: &End) -> &'static str {
             _ => "; the peer has gone, or the way to it loses packets",
         },
         End::Undecided => "; accept or reject sooner",
+        End::Lost => "; see that `madstack daemon` is running, and try again",
         End::PortGone => "; try again once it is back",
         _ => "",
     }

@@ -11,7 +11,7 @@ use crate::Cause;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PortChoice {
-    /// The device, such as `mlx5_0`.
+    /// The device, such as `mlx5_0`, or its node GUID.
     pub device: Option<String>,
     /// The port's number on its device.
     pub number: Option<u8>,
@@ -40,7 +40,10 @@ impl PortChoice {
 
     /// Whether `port` is among those meant.
     pub fn allows(&self, port: &Port) -> bool {
-        let is_device = |name: &String| name.trim().eq_ignore_ascii_case(&port.device);
+        let is_device = |name: &String| {
+            name.trim().eq_ignore_ascii_case(&port.device)
+                || name.trim().parse() == Ok(port.id.guid)
+        };
         self.device.as_ref().is_none_or(is_device)
             && self.number.is_none_or(|number| number == port.id.number)
     }

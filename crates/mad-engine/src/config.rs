@@ -1,9 +1,11 @@
 //! What holds for a whole stack.
 
+use std::path::PathBuf;
+
 use mad_agent::Limits;
 use mad_cm::Mode;
 
-use crate::AddressMap;
+use crate::{AddressMap, PortChoice};
 
 /// The settings and limits of a stack.
 #[derive(Clone, Debug, Default)]
@@ -15,9 +17,35 @@ pub struct Config {
     pub limits: Limits,
     /// The GIDs of IP addresses on InfiniBand. It goes before the host's routes.
     pub address_map: AddressMap,
+    /// The ports whose CM class may be taken. If there are none, all may. A port that was taken is
+    /// kept when its device is renamed.
+    pub cm_ports: Vec<PortChoice>,
+    /// Whether the CM is the daemon's or the stack's own. Through a daemon, its settings hold.
+    pub access: Access,
+    /// The daemon's folder, if not `$MADSTACK_RUNTIME_DIR` or else `/run/madstack`.
+    pub runtime_dir: Option<PathBuf>,
+}
+
+/// Whose CM a stack uses. Other classes always go to the port directly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// The daemon's, if one is running or is being restarted. Otherwise the stack's own.
+    #[default]
+    Auto,
+    /// The daemon's.
+    Daemon,
+    /// The stack's own, which no other program can then share.
+    Direct,
 }
 
 impl Config {
+    /// Sets whose CM is used.
+    #[must_use]
+    pub fn access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
     /// Speaks the CM on a vendor class, which works while the kernel's `ib_cm` is loaded. Only
     /// madstack peers that do the same will answer.
     #[must_use]

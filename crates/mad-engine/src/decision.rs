@@ -6,11 +6,12 @@ use mad_agent::Path;
 use mad_cm::{Error, Offer};
 use mad_wire::cm::{Apr, AprStatus, Dreq, Lap, MessageKind, Rej, RejReason, Rep, Rtu, SidrRep};
 use mad_wire::{QKey, Qpn};
+use serde::{Deserialize, Serialize};
 
 /// A call of [`mad_cm::Cm`], as a value. Each `Vec<u8>` is private data.
 ///
 /// One that comes too late does nothing: the notice that says why is on its way already.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Decision {
     /// Accepts a request.

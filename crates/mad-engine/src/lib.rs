@@ -17,6 +17,7 @@
 
 mod address_map;
 mod cause;
+mod cause_format;
 mod choice;
 mod config;
 mod decision;
@@ -30,9 +31,9 @@ mod target;
 pub use address_map::{AddressMap, BadAddressMap};
 pub use cause::Cause;
 pub use choice::{Need, PortChoice};
-pub use config::Config;
+pub use config::{Access, Config};
 pub use decision::Decision;
-pub use engine::Engine;
+pub use engine::{Engine, SavedExchange};
 pub use holding::{Holding, Standing, Upkeep};
 pub use notice::{Arrival, Key, Message, Notice, Terms};
 pub use target::Target;

@@ -8,21 +8,26 @@ use mad_cm::{
     Request, Route,
 };
 use mad_wire::Mad;
+use serde::{Deserialize, Serialize};
 
 use crate::Cause;
 
 /// One piece of an engine's work: a listener, a connection, a transaction. Numbers are not reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(pub(crate) u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key(pub u64);
 
 /// Something that happened under a [`Key`]. Each key gets exactly one that [`Self::is_last`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Notice {
     /// A listener has a request, which goes on under a key of its own.
     Requested(Key, Box<Arrival>),
     /// A listener has a lookup, which goes on under a key of its own.
     LookupRequested(Key, Box<LookupRequest>),
+    /// Our request has its route, and is about to leave. Only an engine that
+    /// [holds its sends](crate::Engine::hold_sends) says so.
+    #[serde(skip)]
+    Routed,
     /// The listener accepted our request.
     Replied(Box<Terms>),
     /// Both queue pairs are ready.
@@ -36,14 +41,17 @@ pub enum Notice {
     /// Our lookup succeeded.
     Found(Box<Found>),
     /// A server has a request.
+    #[serde(skip)]
     Inbound(Box<Message>),
     /// A watched port has changed, or has returned.
+    #[serde(skip)]
     PortChanged(Box<Port>),
     /// The SA has granted a holding, or has restored it.
     Held,
     /// The route that was asked for. The last notice.
     Route(Box<Route>),
     /// The response to our request, whatever its status. The last notice.
+    #[serde(skip)]
     Response(Box<Message>),
     /// The work failed before any peer knew of it, or a transaction failed. The last notice.
     Failed(Cause),
@@ -59,7 +67,7 @@ impl Notice {
 }
 
 /// A request for a connection, with all that its listener needs to ready a queue pair.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Arrival {
     /// The request.
@@ -81,7 +89,7 @@ impl Arrival {
 }
 
 /// What the two sides of a connection have agreed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Terms {
     /// What the peer offered.

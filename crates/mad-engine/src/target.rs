@@ -8,9 +8,12 @@ use mad_cm::Service;
 use mad_port::Destination;
 use mad_wire::cm::PortSpace;
 use mad_wire::{Gid, Lid, PKey, PortId, ServiceId};
+use serde::{Deserialize, Serialize};
+
+use crate::AddressMap;
 
 /// A service, and how to find the port that offers it. A [`SocketAddr`] converts into one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub(crate) service: Service,
     pub(crate) via: Via,
@@ -19,7 +22,7 @@ pub struct Target {
     pub(crate) source: Option<SocketAddr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Via {
     Ip(Destination),
     Gid(Gid),
@@ -85,6 +88,13 @@ impl Target {
     /// The service.
     pub const fn service(&self) -> Service {
         self.service
+    }
+
+    /// The same target by GID, if `map` has its IP address.
+    #[must_use]
+    pub fn mapped_by(self, map: &AddressMap) -> Self {
+        let Via::Ip(destination) = self.via else { return self };
+        map.gid(destination.ip).map_or(self, |gid| Self { via: Via::Gid(gid), ..self })
     }
 
     /// The same target for a lookup.

@@ -6,13 +6,14 @@ use std::net::IpAddr;
 use mad_agent::{PortState, Registration};
 use mad_stats::DropReason;
 use mad_wire::{Gid, Guid, PortId};
+use serde::{Deserialize, Serialize};
 
 use crate::Destination;
 
 /// Why a port cannot be opened, claimed or used. Each message has the cause and the remedy.
 ///
 /// A `port` that is text is the port's label, such as `mlx5_0/1`.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message describes it and its fields")]
 pub enum Error {
@@ -37,10 +38,16 @@ pub enum Error {
     KernelHoldsCm { port: String, users: String },
 
     #[error("another program receives {registration} on {port} already; stop that program")]
+    #[serde(skip)]
     Taken { port: String, registration: Registration },
 
     #[error("{port} has no SMI: {cause}")]
-    NoSmi { port: String, cause: &'static str },
+    #[serde(skip)]
+    NoSmi {
+        port: String,
+        #[serde(skip)]
+        cause: &'static str,
+    },
 
     #[error("port {0} has gone; try again once its device is back")]
     PortGone(PortId),
@@ -120,7 +127,12 @@ pub enum Error {
     BeyondIpoib(Destination),
 
     #[error("{limit} {what} already, which is the limit; try again in a few seconds")]
-    Overloaded { limit: usize, what: &'static str },
+    #[serde(skip)]
+    Overloaded {
+        limit: usize,
+        #[serde(skip)]
+        what: &'static str,
+    },
 
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: String },

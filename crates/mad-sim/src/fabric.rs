@@ -77,6 +77,12 @@ impl Fabric {
         self.shared().block(Until::Deadline(self.now() + duration), &mut |_| Poll::Pending);
     }
 
+    /// When the next MAD arrives or the next timer fires. With [`Self::run_for`], this lets a
+    /// program keep the fabric in step with a real clock.
+    pub fn next_event(&self) -> Option<Instant> {
+        self.lock().agenda.first_key_value().map(|(slot, _)| slot.at)
+    }
+
     /// Runs until nothing is in flight, no driver has a deadline and each spawned thread is blocked.
     pub fn settle(&self) {
         self.shared().block(Until::Settled, &mut |_| Poll::Pending);

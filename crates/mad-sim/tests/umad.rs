@@ -110,7 +110,8 @@ fn addresses_off_the_network_have_no_route() {
     assert_eq!(hosts[254].ipv4(), Ipv4Addr::new(198, 18, 0, 1));
     assert_eq!(resolve(&fabric, &mut first, hosts[299].ipv4()).unwrap().source, hosts[0].ipv4());
     assert!(matches!(resolve(&fabric, &mut first, [203, 0, 113, 1]), Err(Error::NoRoute(_))));
-    assert!(matches!(resolve(&fabric, &mut first, [127, 0, 0, 1]), Err(Error::NotRdma { .. })));
+    let loopback = resolve(&fabric, &mut first, [127, 0, 0, 1]).unwrap();
+    assert_eq!(loopback.path.remote_gid.to_ip(), hosts[0].ipv4());
 }
 
 #[test]

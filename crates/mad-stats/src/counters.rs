@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 
 use mad_wire::PortId;
 use mad_wire::cm::MessageKind;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{DropCounts, DropReason, Histogram, MessageCounts, add_each};
 
@@ -14,7 +14,7 @@ use crate::{DropCounts, DropReason, Histogram, MessageCounts, add_each};
 ///
 /// Each transmission counts once, when it happens. The kernel books a message and its retries
 /// only when the exchange ends, and books a repeated answer twice.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counters {
     /// CM messages sent, repeats included.
@@ -79,7 +79,8 @@ impl fmt::Display for Counters {
 }
 
 /// The counters of every port that has had any traffic.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(PortId, Counters)>", into = "Vec<(PortId, Counters)>")]
 pub struct Stats {
     ports: BTreeMap<PortId, Counters>,
 }
@@ -111,6 +112,18 @@ impl Stats {
     pub fn count_drop(&mut self, port: PortId, reason: DropReason) {
         tracing::debug!(%port, reason = reason.name(), "dropped a MAD");
         self.port_mut(port).drops.0[reason as usize] += 1;
+    }
+}
+
+impl From<Vec<(PortId, Counters)>> for Stats {
+    fn from(ports: Vec<(PortId, Counters)>) -> Self {
+        Self { ports: ports.into_iter().collect() }
+    }
+}
+
+impl From<Stats> for Vec<(PortId, Counters)> {
+    fn from(stats: Stats) -> Self {
+        stats.ports.into_iter().collect()
     }
 }
 
@@ -147,6 +160,10 @@ mod tests {
         stats += &stats.clone();
         assert_eq!(stats.port(first).cm_rx_msgs[MessageKind::Rep], 4);
         assert_eq!(stats.total().cm_rx_msgs.total(), 10);
+        stats.port_mut(first).connect_time.record(std::time::Duration::from_secs(200));
+        stats.port_mut(first).connect_time.record(std::time::Duration::from_millis(2));
+        let json = serde_json::to_value(&stats).unwrap();
+        assert_eq!(serde_json::from_value::<Stats>(json).unwrap(), stats);
         assert!(stats.total().to_string().ends_with("dropped, no_agent: 2"));
     }
 }

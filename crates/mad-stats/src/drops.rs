@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Index;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 macro_rules! reasons {
     ($($(#[$meta:meta])* $reason:ident = $name:literal,)*) => {
@@ -80,6 +80,12 @@ impl Index<DropReason> for DropCounts {
 impl Serialize for DropCounts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for DropCounts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::counts_by_name(deserializer, |at| DropReason::ALL[at].name()).map(Self)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use serde::ser::SerializeStruct;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// The buckets' upper bounds, from a fast adapter's round trip to past the last of Linux's retries.
 const BOUNDS_US: [u64; 13] = [
@@ -23,7 +22,8 @@ const BOUNDS_US: [u64; 13] = [
 ];
 
 /// Times in fixed buckets, from 100 µs to 100 s.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Cumulative", into = "Cumulative")]
 pub struct Histogram {
     /// The last bucket has no upper bound.
     buckets: [u64; BOUNDS_US.len() + 1],
@@ -61,23 +61,43 @@ impl Histogram {
     }
 }
 
-impl Serialize for Histogram {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Bucket {
-            at_most_us: u64,
-            count: u64,
-        }
+/// A histogram as it is serialized.
+#[derive(Serialize, Deserialize)]
+struct Cumulative {
+    count: u64,
+    sum_us: u64,
+    buckets: Vec<Bucket>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bucket {
+    at_most_us: u64,
+    count: u64,
+}
+
+impl From<Histogram> for Cumulative {
+    fn from(histogram: Histogram) -> Self {
         let bucket = |(bound, count): (Duration, u64)| Bucket {
             at_most_us: bound.as_micros() as u64,
             count,
         };
-        let buckets: Vec<Bucket> = self.cumulative().map(bucket).collect();
-        let mut object = serializer.serialize_struct("Histogram", 3)?;
-        object.serialize_field("count", &self.count())?;
-        object.serialize_field("sum_us", &(self.sum.as_micros() as u64))?;
-        object.serialize_field("buckets", &buckets[..])?;
-        object.end()
+        let (count, sum_us) = (histogram.count(), histogram.sum.as_micros() as u64);
+        Self { count, sum_us, buckets: histogram.cumulative().map(bucket).collect() }
+    }
+}
+
+impl From<Cumulative> for Histogram {
+    fn from(Cumulative { count, sum_us, buckets }: Cumulative) -> Self {
+        let mut histogram = Self { sum: Duration::from_micros(sum_us), ..Self::default() };
+        let mut below = 0;
+        for Bucket { at_most_us, count } in
+            buckets.into_iter().chain([Bucket { at_most_us: u64::MAX, count }])
+        {
+            histogram.buckets[BOUNDS_US.partition_point(|&bound| bound < at_most_us)] +=
+                count.saturating_sub(below);
+            below = below.max(count);
+        }
+        histogram
     }
 }
 

@@ -30,3 +30,13 @@ pub use messages::MessageCounts;
 fn add_each(sums: &mut [u64], counts: &[u64]) {
     sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
 }
+
+/// Reads a map of counts. Names that it lacks count zero, and others are ignored.
+fn counts_by_name<'de, D: serde::Deserializer<'de>, const N: usize>(
+    deserializer: D,
+    name: fn(usize) -> &'static str,
+) -> Result<[u64; N], D::Error> {
+    let counts: std::collections::HashMap<String, u64> =
+        serde::Deserialize::deserialize(deserializer)?;
+    Ok(std::array::from_fn(|at| counts.get(name(at)).copied().unwrap_or(0)))
+}

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Index, IndexMut};
 
 use mad_wire::cm::MessageKind;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A count for each of the eleven CM messages, indexed by [`MessageKind`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -39,6 +39,12 @@ impl IndexMut<MessageKind> for MessageCounts {
 impl Serialize for MessageCounts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for MessageCounts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::counts_by_name(deserializer, |at| MessageKind::ALL[at].counter_name()).map(Self)
     }
 }
 

@@ -263,6 +263,7 @@ impl FromStr for Gid {
 
 /// What identifies a port. Its device's name is only a label, and can change at any time.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PortId {
     /// The node GUID of the port's device.
     pub guid: Guid,

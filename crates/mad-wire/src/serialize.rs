@@ -1,12 +1,21 @@
-//! Layouts as JSON and other serde formats.
+//! Layouts and identifiers as JSON and other serde formats.
 //!
 //! Identifiers of 64 bits are strings, since many JSON readers round numbers above 2^53.
 
-use serde::{Serialize, Serializer};
+use core::fmt;
+use core::marker::PhantomData;
+use core::str::FromStr;
 
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::cm::{AprStatus, PortSpace, RejReason, SidrStatus};
 use crate::text::Lossy;
 use crate::value::HexBytes;
-use crate::{Fields, Gid, Guid, Value};
+use crate::{
+    Class, CommId, Fields, Gid, Guid, Lid, Mtu, Oui, PKey, Psn, QKey, Qpn, Rate, ServiceId,
+    TimeoutExp, Value,
+};
 
 impl Serialize for Value<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -40,4 +49,56 @@ impl Serialize for Gid {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
+}
+
+/// Reads what `Display` printed.
+struct Parsed<T>(PhantomData<T>);
+
+impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an identifier as a string")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Guid {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parsed(PhantomData))
+    }
+}
+
+impl<'de> Deserialize<'de> for Gid {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parsed(PhantomData))
+    }
+}
+
+macro_rules! as_numbers {
+    ($($($type:ident),+: |$id:ident| $to_number:expr, |$number:ident| $from_number:expr;)*) => {$($(
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let $id = self;
+                $to_number.serialize(serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let $number = Deserialize::deserialize(deserializer)?;
+                $from_number.ok_or_else(|| Error::custom(concat!(stringify!($type), " too large")))
+            }
+        }
+    )+)*};
+}
+
+as_numbers! {
+    Lid, CommId, ServiceId, PKey, QKey, Mtu, Rate, Class: |id| id.0, |number| Some(Self(number));
+    RejReason, SidrStatus, AprStatus, PortSpace: |code| code.0, |number| Some(Self(number));
+    Qpn, Psn, Oui: |id| id.get(), |number| Self::new(number);
+    TimeoutExp: |time| time.get(), |exponent| Some(Self::saturating(exponent));
 }

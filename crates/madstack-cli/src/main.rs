@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
-use crate::commands::{counters, demo, discover, listen, ping, ports, query, run};
+use crate::commands::{counters, daemon, demo, discover, listen, ping, ports, query, run};
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
@@ -44,6 +44,8 @@ enum Command {
     Ping(ping::Args),
     /// Run an unmodified librdmacm program on the daemon
     Run(run::Args),
+    /// Run the CM for all programs on this host
+    Daemon(daemon::Args),
     /// Read an attribute of an InfiniBand node, or records of the subnet administrator
     Query(query::Args),
     /// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
@@ -67,6 +69,7 @@ fn main() -> ExitCode {
         Command::Listen(args) => listen::run(&args),
         Command::Ping(args) => ping::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Daemon(args) => daemon::run(&args),
         Command::Query(args) => query::run(&args),
         Command::Discover(args) => discover::run(&args),
         Command::Counters(args) => counters::run(&args),

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use madstack::wire::{Class, MKey};
-use madstack::{Config, Mode, PortChoice};
+use madstack::{Access, Config, Mode, PortChoice};
 
 /// The choice of the local port, as in infiniband-diags.
 #[derive(Debug, clap::Args)]
@@ -48,6 +48,44 @@ impl ModeOptions {
         }
         config
     }
+}
+
+/// Whose CM a command uses, and on which class.
+#[derive(Debug, clap::Args)]
+pub(crate) struct CmOptions {
+    #[command(flatten)]
+    mode: ModeOptions,
+
+    /// Insist on the daemon [default: use it if there is one]
+    #[arg(long, conflicts_with = "direct")]
+    daemon: bool,
+
+    /// Open the port itself, even if there is a daemon
+    #[arg(long)]
+    direct: bool,
+
+    #[command(flatten)]
+    folder: FolderOption,
+}
+
+impl CmOptions {
+    pub(crate) fn config(&self) -> Config {
+        let mut config = self.mode.config().access(match (self.daemon, self.direct) {
+            (true, _) => Access::Daemon,
+            (_, true) => Access::Direct,
+            _ => Access::Auto,
+        });
+        config.runtime_dir.clone_from(&self.folder.runtime_dir);
+        config
+    }
+}
+
+/// Where the daemon is.
+#[derive(Debug, clap::Args)]
+pub(crate) struct FolderOption {
+    /// The daemon's folder [default: $MADSTACK_RUNTIME_DIR, or else /run/madstack]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) runtime_dir: Option<PathBuf>,
 }
 
 fn vendor_class(text: &str) -> Result<Mode, &'static str> {

@@ -48,7 +48,8 @@ impl SweepOptions {
         let (mut config, mut patience) = (Config::default(), Patience::default());
         config.limits.smi_window = self.window.into();
         patience.timeout = self.timeout;
-        let client = pick(&Stack::open_with(config)?, &self.port.choice())?;
+        let client =
+            pick(&Stack::open_with(config.access(madstack::Access::Direct))?, &self.port.choice())?;
         Ok(client.with_patience(patience).with_m_key(self.m_key.unwrap_or_default()))
     }
 }

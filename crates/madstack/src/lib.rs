@@ -56,7 +56,9 @@
 //! So does [`Sa`], the client of the subnet administrator.
 #![forbid(unsafe_code)]
 
+mod backend;
 mod cm;
+pub mod daemon;
 mod error;
 mod mad;
 mod mailbox;
@@ -82,7 +84,9 @@ pub use mad_cm::{
     Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes, QpPath, Rejection,
     Remote, Request, Route, Service, Silence, Tables, Timing, Transport,
 };
-pub use mad_engine::{AddressMap, BadAddressMap, Cause, Config, Message, PortChoice, Target};
+pub use mad_engine::{
+    Access, AddressMap, BadAddressMap, Cause, Config, Message, PortChoice, Target,
+};
 pub use mad_port::Error as PortError;
 pub use mad_stats as stats;
 pub use mad_wire as wire;

@@ -92,16 +92,13 @@ impl Inbox {
 
     /// Empties a closed listener's queue, and returns the keys of its requests.
     pub(crate) fn orphans(&mut self) -> Vec<Key> {
-        let requests = std::iter::from_fn(|| self.take_request());
+        let is_listeners = self.letters.front().is_some_and(|(_, child)| child.is_some());
+        let requests = std::iter::from_fn(|| is_listeners.then(|| self.take_request())?);
         let keys = requests.filter_map(|(notice, _)| match notice {
             Notice::Requested(key, _) | Notice::LookupRequested(key, _) => Some(key),
             _ => None,
         });
         keys.collect()
-    }
-
-    pub(crate) fn is_listeners(&self) -> bool {
-        self.letters.front().is_some_and(|(_, child)| child.is_some())
     }
 }
 

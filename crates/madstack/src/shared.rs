@@ -8,8 +8,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use mad_engine::{Engine, Key, Notice};
-use mad_port::{Driver, Scheduler};
+use mad_engine::{Cause, Config, Engine, Key, Notice};
+use mad_port::{Driver, Scheduler, Transport};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::mailbox::Mailbox;
@@ -57,7 +57,7 @@ impl Core {
                     self.engine.count_overload(request.from.port);
                     continue;
                 }
-                last if last.is_last() && inbox.is_listeners() => {
+                last if last.is_last() => {
                     inbox.orphans().into_iter().for_each(|key| self.engine.close(key));
                     None
                 }
@@ -69,13 +69,19 @@ impl Core {
 }
 
 impl Shared {
-    pub(crate) fn new(engine: Engine, scheduler: Arc<dyn Scheduler>) -> Self {
-        Self {
+    pub(crate) fn start(transport: impl Transport, config: Config) -> Result<Arc<Self>, Cause> {
+        let scheduler = transport.scheduler();
+        let engine = Engine::new(Box::new(transport), config);
+        let shared = Arc::new(Self {
             core: Mutex::new(Core { engine, mailboxes: HashMap::new() }),
             errands: crossbeam_channel::unbounded(),
             is_orphaned: AtomicBool::new(false),
             scheduler,
-        }
+        });
+        shared.scheduler.start(Arc::clone(&shared).driver()).map_err(|error| {
+            mad_port::Error::System { action: "start a thread".into(), cause: error.to_string() }
+        })?;
+        Ok(shared)
     }
 
     /// Works on the engine, then delivers what came of it.
@@ -119,7 +125,7 @@ impl Shared {
         self.scheduler.wake();
     }
 
-    pub(crate) fn driver(self: Arc<Self>) -> Driver {
+    fn driver(self: Arc<Self>) -> Driver {
         let mut last_turn = None;
         Box::new(move || {
             let is_orphaned = self.is_orphaned.load(Ordering::Acquire);

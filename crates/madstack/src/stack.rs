@@ -1,6 +1,5 @@
 //! Opening a stack, looking at it, and closing it.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -8,40 +7,37 @@ use std::time::Duration;
 
 use mad_agent::{Instant, Limits, Path, Port};
 use mad_cm::{Route, Tables};
-use mad_engine::{Cause, Config, Engine, Key, Notice, Target};
+use mad_engine::{Cause, Config, Engine, Notice, Target};
 
 use mad_port::UmadTransport;
 use mad_stats::Stats;
 use mad_wire::PortId;
 
-use crate::shared::Shared;
-use crate::ticket::Ticket;
+use crate::backend::Backend;
+use crate::daemon::Link;
 use crate::{Error, Pending, Result};
 
 /// The MAD layer and the CM on all ports of this host. Clones are the same stack.
 ///
 /// It has one thread, and lives until its last clone and handle are gone. A port's CM class has
-/// one owner, so the stack takes it only when it first listens or connects there.
+/// one owner. So the stack uses the [daemon](crate::daemon)'s CM if there is one, and otherwise
+/// takes the class only when it first listens or connects there.
 #[derive(Clone)]
-pub struct Stack(Arc<Users>);
-
-/// The driver holds [`Shared`] too, so this counts the others.
-struct Users(Arc<Shared>);
-
-impl Drop for Users {
-    fn drop(&mut self) {
-        self.0.orphan();
-    }
-}
+pub struct Stack(pub(crate) Arc<Backend>);
 
 impl Stack {
-    /// Opens this host's ports, with the default settings.
+    /// Joins the daemon, or else opens this host's ports, with the default settings.
     pub fn open() -> Result<Self> {
         Self::open_with(Config::default())
     }
 
-    /// Opens this host's ports.
+    /// Joins the daemon or opens this host's ports, as [`Config::access`] says.
     pub fn open_with(config: Config) -> Result<Self> {
+        if let Some(link) =
+            Link::open(&config).map_err(|cause| Error::new("join the daemon", cause))?
+        {
+            return Ok(Self(Arc::new(Backend::of_daemon(link, config))));
+        }
         let transport = UmadTransport::open().map_err(|cause| Error::new("open a port", cause))?;
         Self::open_on_with(transport, config)
     }
@@ -53,23 +49,29 @@ impl Stack {
 
     /// Opens a stack on another transport.
     pub fn open_on_with(transport: impl mad_port::Transport, config: Config) -> Result<Self> {
-        let scheduler = transport.scheduler();
-        let engine = Engine::new(Box::new(transport), config);
-        let shared = Arc::new(Shared::new(engine, Arc::clone(&scheduler)));
-        let started = scheduler.start(Arc::clone(&shared).driver());
-        started.map_err(|error| Error::system("open a stack", "start its thread", error))?;
-        Ok(Self(Arc::new(Users(shared))))
+        let backend = Backend::own(transport, config);
+        Ok(Self(Arc::new(backend.map_err(|cause| Error::new("open a stack", cause))?)))
     }
 
     /// The ports as they are now.
     pub fn ports(&self) -> Vec<Port> {
-        self.with_engine(|engine| engine.ports().to_vec())
+        match self.link() {
+            Some(link) => link.ports().into_iter().map(|status| status.port).collect(),
+            None => self.with_engine(|engine| engine.ports().to_vec()),
+        }
     }
 
-    /// Takes the CM class of a port now, and not when it is first needed.
+    /// Takes the CM class of a port now, and not when it is first needed. With a daemon, this
+    /// checks that the daemon has it.
     pub fn claim_cm(&self, port: PortId) -> Result<()> {
-        self.with_engine(|engine| engine.claim_cm(port))
-            .map_err(|cause| Error::new("take the CM class", cause))
+        let claimed = match self.link() {
+            Some(link) => match link.ports().into_iter().find(|status| status.port.id == port) {
+                Some(status) => status.refusal.map_or(Ok(()), Err),
+                None => Err(mad_port::Error::PortGone(port).into()),
+            },
+            None => self.with_engine(|engine| engine.claim_cm(port)),
+        };
+        claimed.map_err(|cause| Error::new("take the CM class", cause))
     }
 
     /// Finds the path that a connection to `target` would take.
@@ -84,7 +86,7 @@ impl Stack {
     /// Like [`Self::find_path`], with the source address that goes with the path.
     pub fn find_route(&self, target: impl Into<Target>) -> Pending<Result<Route>> {
         let target = target.into();
-        let ticket = self.begin(|engine| engine.find_route(target));
+        let ticket = self.begin_route(target);
         self.pending(async move {
             match ticket.next(|notice| matches!(notice, Notice::Route(_))).await {
                 Ok(Notice::Route(route)) => Ok(*route),
@@ -93,39 +95,58 @@ impl Stack {
         })
     }
 
-    /// The counters of every port that has had any traffic.
+    /// The counters of every port that has had any traffic. A daemon's count all its clients, and
+    /// are left out if it does not answer.
     pub fn stats(&self) -> Stats {
-        self.with_engine(|engine| engine.stats())
+        let mut stats =
+            self.daemon().and_then(|daemon| daemon.status().ok()).unwrap_or_default().stats;
+        if self.has_engine() {
+            stats += &self.with_engine(|engine| engine.stats());
+        }
+        stats
     }
 
-    /// The size of each of the CM's tables.
+    /// The size of each of the CM's tables. A daemon's hold the work of all its clients.
     pub fn tables(&self) -> Tables {
-        self.with_engine(|engine| engine.tables())
+        match self.daemon() {
+            Some(daemon) => daemon.status().unwrap_or_default().tables,
+            None => self.with_engine(|engine| engine.tables()),
+        }
     }
 
     /// The windows and other limits of [`Client`](crate::Client)s and [`Server`](crate::Server)s.
     pub fn limits(&self) -> Limits {
-        self.with_engine(|engine| engine.limits())
+        self.open_engine().map(|_| self.with_engine(|engine| engine.limits())).unwrap_or_default()
     }
 
     /// Changes them.
     pub fn set_limits(&self, limits: Limits) {
-        self.with_engine(|engine| engine.set_limits(limits));
+        // With no port, nothing has limits, and each client says why.
+        if self.open_engine().is_ok() {
+            self.with_engine(|engine| engine.set_limits(limits));
+        }
     }
 
     /// The time on the stack's clock, which in simulation is the fabric's.
     pub fn now(&self) -> Instant {
-        self.shared().scheduler.now()
+        self.0.scheduler.now()
     }
 
     /// Waits on that clock.
     pub fn sleep(&self, duration: Duration) -> Pending<()> {
-        self.until_done(self.begin(|engine| engine.sleep(duration)))
+        let ticket = self.begin_sleep(duration);
+        self.pending(async move { drop(ticket.done().await) })
     }
 
     /// Waits until every message has been sent, and answered or given up.
     pub fn flush(&self) -> Pending<()> {
-        self.until_done(self.begin(Engine::flush))
+        let own = self.has_engine().then(|| self.begin(Engine::flush));
+        let daemons = self.link().map(|link| self.cm_ticket(link.flush()));
+        self.pending(async move {
+            for ticket in own.into_iter().chain(daemons) {
+                ticket.mailbox.until(|inbox| inbox.is_over.then_some(())).await;
+            }
+        })
     }
 
     /// Closes every handle as dropping it would, [flushes](Self::flush), and gives up the CM class.
@@ -133,11 +154,16 @@ impl Stack {
     /// A peer that has gone holds this up until its retries are used up, which with Linux's timers
     /// takes 74 s. [`Pending::wait_timeout`] sets a limit.
     pub fn shutdown(self) -> Pending<()> {
-        self.with_engine(Engine::close_all);
+        self.link().into_iter().for_each(Link::close_all);
+        if self.has_engine() {
+            self.with_engine(Engine::close_all);
+        }
         let (flushed, stack) = (self.flush(), self.clone());
         self.pending(async move {
             flushed.await;
-            stack.with_engine(Engine::release_cm);
+            if stack.has_engine() {
+                stack.with_engine(Engine::release_cm);
+            }
         })
     }
 
@@ -152,38 +178,10 @@ impl Stack {
         mut future: Pin<&mut F>,
     ) -> Option<F::Output> {
         let mut output = None;
-        self.shared().scheduler.block(deadline, &mut |context| {
+        self.0.scheduler.block(deadline, &mut |context| {
             future.as_mut().poll(context).map(|ready| output = Some(ready))
         });
         output
-    }
-
-    fn until_done(&self, ticket: Ticket) -> Pending<()> {
-        self.pending(async move { drop(ticket.done().await) })
-    }
-
-    pub(crate) fn shared(&self) -> &Shared {
-        &self.0.0
-    }
-
-    pub(crate) fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
-        self.shared().with(|core| work(&mut core.engine))
-    }
-
-    /// Gives the engine new work, and takes hold of its key.
-    pub(crate) fn begin(&self, work: impl FnOnce(&mut Engine) -> Key) -> Ticket {
-        let Ok(ticket) = self.try_begin(|engine| Ok::<_, Infallible>(work(engine)));
-        ticket
-    }
-
-    pub(crate) fn try_begin<E>(
-        &self,
-        work: impl FnOnce(&mut Engine) -> Result<Key, E>,
-    ) -> Result<Ticket, E> {
-        let opened = self
-            .shared()
-            .with(|core| work(&mut core.engine).map(|key| (key, core.open_mailbox(key))));
-        opened.map(|(key, mailbox)| Ticket { stack: self.clone(), key, mailbox })
     }
 }
 

@@ -13,13 +13,15 @@ pub(crate) struct Ticket {
     pub(crate) stack: Stack,
     pub(crate) key: Key,
     pub(crate) mailbox: Arc<Mailbox>,
+    /// Whether the key is a handle at the daemon.
+    pub(crate) is_daemons: bool,
 }
 
 impl Ticket {
     /// Passes a decision on, unless its private data is too long.
     pub(crate) fn decide(&self, decision: &Decision) -> Result<(), Cause> {
         decision.check()?;
-        self.stack.with_engine(|engine| engine.decide(self.key, decision));
+        self.stack.decide(self.key, decision);
         Ok(())
     }
 
@@ -65,8 +67,10 @@ pub(crate) fn next_or_cause(
 impl Drop for Ticket {
     fn drop(&mut self) {
         let (key, is_over) = (self.key, self.mailbox.lock().is_over);
-        if !is_over {
-            self.stack.shared().without_waiting(move |engine| engine.close(key));
+        match self.stack.link().filter(|_| self.is_daemons) {
+            _ if is_over => {}
+            Some(link) => link.close(key),
+            None => self.stack.shared().without_waiting(move |engine| engine.close(key)),
         }
     }
 }

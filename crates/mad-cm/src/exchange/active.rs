@@ -131,6 +131,7 @@ impl Cm {
             peer_schedule: Schedule::new(timing.exponent().duration(), schedule.retries),
             peer_gives_up: now,
             began: now,
+            repeats: 0,
             sent_mra: false,
             told_closed: false,
             last_words: Box::default(),

@@ -30,7 +30,7 @@ struct Heard {
 }
 
 impl Migration {
-    pub(super) fn with_alternate(alternate: QpPath) -> Box<Self> {
+    pub(crate) fn with_alternate(alternate: QpPath) -> Box<Self> {
         Box::new(Self { alternate: Some(alternate), ..Self::default() })
     }
 }

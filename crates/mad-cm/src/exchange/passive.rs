@@ -167,6 +167,7 @@ impl Cm {
             peer_schedule: requester_schedule(req),
             peer_gives_up,
             began: now,
+            repeats: 0,
             sent_mra: false,
             told_closed: false,
             last_words: Box::default(),

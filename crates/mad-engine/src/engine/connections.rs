@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use mad_agent::{Port, Transmit};
-use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Serves, Service};
+use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Serves, Service, State};
 use mad_wire::cm::{Message, RejReason};
 use mad_wire::{CommId, PortId, Qpn};
 
@@ -16,8 +16,8 @@ use crate::{Arrival, Cause, Decision, Key, Need, Notice, PortChoice, Target, Ter
 /// What a requester asked for.
 #[derive(Debug)]
 pub(super) struct Asked {
-    service: Service,
-    question: Option<Question>,
+    pub(super) service: Service,
+    pub(super) question: Option<Question>,
 }
 
 impl Engine {
@@ -41,6 +41,15 @@ impl Engine {
             });
         }
         self.claim_ports_for(service)?;
+        self.add_listener(service, serves, backlog)
+    }
+
+    pub(super) fn add_listener(
+        &mut self,
+        service: Service,
+        serves: Serves,
+        backlog: usize,
+    ) -> Result<(Key, Service), Cause> {
         let (id, service) = self.cm.listen(service, serves, backlog)?;
         let key = self.begin(Job::Listener(id));
         self.by_listener.insert(id, key);
@@ -61,8 +70,10 @@ impl Engine {
         let ip = ip.filter(|ip| !ip.is_unspecified());
         // An InfiniBand port's GIDs say nothing of its IP addresses.
         let has_ip = |port: &Port| ip.is_none_or(|ip| port.find_gid(ip.into()).is_some());
-        let wanted =
-            self.ports.iter().filter(|port| port.has_cm() && (!port.is_roce() || has_ip(port)));
+        let wanted = self
+            .ports
+            .iter()
+            .filter(|port| self.may_claim(port) && (!port.is_roce() || has_ip(port)));
         let wanted: Vec<PortId> = wanted.map(|port| port.id).collect();
         if let (Some(ip), true) = (ip, wanted.is_empty()) {
             return Err(Cause::NotLocal(ip));
@@ -101,7 +112,10 @@ impl Engine {
         let asked = Asked { service: routing.target.service, question: routing.question };
         let id = match &routing.purpose {
             Purpose::Connect(connect) => {
-                self.cm.connect(self.now, asked.service, route, connect)?
+                let queue_pair = (route.path.port.guid, connect.offer.qpn);
+                self.owners.take(key, queue_pair, routing.user)?;
+                let asked = self.cm.connect(self.now, asked.service, route, connect);
+                asked.inspect_err(|_| self.owners.release(key))?
             }
             Purpose::Lookup(lookup) => self.cm.lookup(self.now, asked.service, route, lookup)?,
             Purpose::Path => return Ok(()),
@@ -109,12 +123,23 @@ impl Engine {
         self.timers.cancel(key);
         self.jobs.insert(key, Job::Exchange(id, Some(Box::new(asked))));
         self.by_comm_id.insert(id, key);
+        if self.holds_sends {
+            self.notices.push_back((key, Notice::Routed));
+        }
         Ok(())
     }
 
     /// Passes on what the user has decided. [`Decision::check`] it first.
     pub fn decide(&mut self, key: Key, decision: &Decision) {
         let Some(&Job::Exchange(id, _)) = self.jobs.get(&key) else { return };
+        if let Decision::Accept(offer) = decision
+            && let Some(request) = self.cm.summary(id).filter(|it| it.state == State::ReqReceived)
+            && let Err(cause) =
+                self.owners.take(key, (request.peer.port.guid, offer.qpn), self.owners.caller)
+        {
+            self.end(key, Notice::Failed(cause));
+            return self.call(|engine| engine.cm.abandon(engine.now, id));
+        }
         self.call(|engine| match (engine.apply(id, decision), decision) {
             (Ok(()), _) => {}
             (Err(error), Decision::LoadPath(..)) => {
@@ -177,6 +202,7 @@ impl Engine {
                 {
                     self.paths.distrust(&question);
                 }
+                self.by_comm_id.get(&id).into_iter().for_each(|&key| self.owners.release(key));
                 Notice::Closed(end)
             }
             EventKind::Established(by) => Notice::Established(by),

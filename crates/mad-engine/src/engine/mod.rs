@@ -1,7 +1,9 @@
 //! The engine's tables, and the loop that joins its parts.
 
 mod connections;
+mod handover;
 mod holdings;
+mod owners;
 mod ports;
 mod routing;
 mod transactions;
@@ -18,9 +20,11 @@ use mad_port::{Destination, Input, Scheduler, Sent, Transport};
 use mad_stats::{DropReason, Stats};
 use mad_wire::{CommId, PortId};
 
+pub use self::handover::SavedExchange;
+use self::owners::Owners;
 use self::routing::Routing;
 use crate::path_cache::{PathCache, Question};
-use crate::{AddressMap, Cause, Config, Key, Notice};
+use crate::{AddressMap, Cause, Config, Key, Notice, PortChoice};
 
 /// The most inputs that one turn takes, so that timers and callers get theirs in a flood.
 const INPUT_SLICE: usize = 256;
@@ -42,6 +46,11 @@ pub struct Engine {
     ports: Vec<Port>,
     /// The ports whose CM class is ours.
     cm_agents: BTreeMap<PortId, AgentId>,
+    cm_ports: Vec<PortChoice>,
+    /// Counts the changes of the ports and of our hold on them.
+    port_changes: u64,
+    owners: Owners,
+    holds_sends: bool,
     /// The classes in which the transport is ready to send.
     clients: HashSet<(PortId, Registration)>,
 
@@ -97,6 +106,10 @@ impl Engine {
             holdings: holdings::Holdings::default(),
             ports: Vec::new(),
             cm_agents: BTreeMap::new(),
+            cm_ports: config.cm_ports,
+            port_changes: 0,
+            owners: Owners::default(),
+            holds_sends: false,
             clients: HashSet::new(),
             jobs: HashMap::new(),
             by_comm_id: HashMap::new(),
@@ -255,8 +268,10 @@ impl Engine {
                 self.on_cm_event(event);
             } else if let Some(event) = self.dispatcher.poll_event() {
                 self.on_dispatcher_event(event);
-            } else if let Some(next) =
-                self.cm.poll_transmit().or_else(|| self.dispatcher.poll_transmit())
+            } else if let Some(next) = (!self.holds_sends)
+                .then(|| self.cm.poll_transmit())
+                .flatten()
+                .or_else(|| self.dispatcher.poll_transmit())
             {
                 match self.transport.send(self.now, &next) {
                     Ok(Sent::Parked) => self.parked += 1,
@@ -318,6 +333,7 @@ impl Engine {
             }
             Job::Exchange(id, _) => {
                 self.by_comm_id.remove(&id);
+                self.owners.release(key);
             }
             Job::Transaction(id) => {
                 if self.by_transaction.remove(&id).is_some() {

@@ -26,6 +26,9 @@ impl Engine {
         let port = self.port(id)?;
         if !port.has_cm() {
             return Err(Cause::lacks(port, Need::Gsi));
+        } else if !self.may_claim(port) {
+            let reason = "the configuration leaves it out; use another port";
+            return Err(Cause::Incapable { port: port.to_string(), reason });
         }
         let agent = self.dispatcher.register(id, self.mode.registration())?;
         if let Err(error) = self.transport.claim(id, self.mode.registration()) {
@@ -33,7 +36,20 @@ impl Engine {
             return Err(error.into());
         }
         self.cm_agents.insert(id, agent);
+        self.port_changes += 1;
         Ok(())
+    }
+
+    /// Whether the port has a CM, and the configuration lets us take it.
+    pub fn may_claim(&self, port: &Port) -> bool {
+        let is_chosen =
+            self.cm_ports.is_empty() || self.cm_ports.iter().any(|any| any.allows(port));
+        port.has_cm() && (is_chosen || self.cm_agents.contains_key(&port.id))
+    }
+
+    /// A number that changes whenever a port does, or our hold on one.
+    pub const fn port_changes(&self) -> u64 {
+        self.port_changes
     }
 
     /// Gives up the CM class of every port, so that another program can take it.
@@ -78,7 +94,7 @@ impl Engine {
 
     /// Takes on a new port all that our jobs held there before, or want everywhere.
     pub(super) fn on_port_added(&mut self, port: Port) {
-        let (id, label, has_cm) = (port.id, port.to_string(), port.has_cm());
+        let (id, label, has_cm) = (port.id, port.to_string(), self.may_claim(&port));
         self.on_port_changed(port);
         for key in self.standing.clone() {
             let resumed = match self.jobs[&key] {
@@ -99,6 +115,7 @@ impl Engine {
 
     pub(super) fn on_port_changed(&mut self, port: Port) {
         let id = port.id;
+        self.port_changes += 1;
         self.dispatcher.set_port(&port);
         self.cm.set_port(port.clone());
         for &key in &self.standing {
@@ -115,6 +132,7 @@ impl Engine {
     }
 
     pub(super) fn on_port_removed(&mut self, id: PortId) {
+        self.port_changes += 1;
         self.ports.retain(|port| port.id != id);
         self.clients.retain(|&(port, _)| port != id);
         if let Some(agent) = self.cm_agents.remove(&id) {

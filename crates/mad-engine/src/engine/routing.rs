@@ -22,6 +22,7 @@ pub(super) struct Routing {
     pub(super) purpose: Purpose,
     /// The question that the path answers, if it comes from the SA.
     pub(super) question: Option<Question>,
+    pub(super) user: Option<u32>,
     source: Option<IpAddr>,
     began: Instant,
 }
@@ -73,7 +74,14 @@ impl Engine {
     ) -> Key {
         self.call(|engine| {
             let (began, deadline) = (engine.now, purpose.deadline().copied());
-            let routing = Routing { target, purpose, question: None, source: None, began };
+            let routing = Routing {
+                target,
+                purpose,
+                question: None,
+                user: engine.owners.caller,
+                source: None,
+                began,
+            };
             let key = engine.begin(Job::Routing(Box::new(routing)));
             if let Some(deadline) = deadline {
                 engine.timers.set(key, began + deadline);

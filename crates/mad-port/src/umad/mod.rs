@@ -26,7 +26,8 @@ use self::device::Opener;
 use self::ip::Network;
 use self::ports::Ports;
 use self::preload::InFlight;
-use self::reactor::{Reactor, Token};
+pub use self::reactor::Reactor;
+use self::reactor::Token;
 use self::sysfs::Sysfs;
 use crate::{Destination, Error, Input, IpRoute, Scheduler, Sent, Transport};
 
@@ -66,7 +67,16 @@ impl UmadTransport {
     /// If no port at all can be used: [`Error::NoDevice`], [`Error::UmadNotLoaded`],
     /// [`Error::Permission`] and the like.
     pub fn open() -> Result<Self, Error> {
+        Self::open_in(Sysfs::new("/"), Box::new(device::Kernel))?.with_some_port()
+    }
+
+    /// Like [`Self::open`], but no port need be usable yet. Those that appear are opened then.
+    pub fn open_and_watch() -> Result<Self, Error> {
         Self::open_in(Sysfs::new("/"), Box::new(device::Kernel))
+    }
+
+    fn with_some_port(self) -> Result<Self, Error> {
+        self.ports.check_some_usable().map(|()| self)
     }
 
     fn open_in(sysfs: Sysfs, opener: Box<dyn Opener>) -> Result<Self, Error> {

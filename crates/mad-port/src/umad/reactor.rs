@@ -34,8 +34,9 @@ impl Token {
     pub(super) const FIRST_DEVICE: Self = Self(2);
 }
 
+/// The [`Scheduler`] of real time: a thread that gives its driver a turn when a descriptor is ready.
 #[derive(Clone, Debug)]
-pub(super) struct Reactor(Arc<Shared>);
+pub struct Reactor(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -49,7 +50,8 @@ struct Shared {
 }
 
 impl Reactor {
-    pub(super) fn new() -> io::Result<Self> {
+    /// A reactor that watches nothing yet.
+    pub fn new() -> io::Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         // Each write is an edge, so the count never needs reading.
@@ -67,6 +69,19 @@ impl Reactor {
 
     pub(super) fn watch(&self, fd: BorrowedFd<'_>, token: Token) -> io::Result<()> {
         Ok(self.0.epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, token.0))?)
+    }
+
+    /// Gives the driver turns while `socket` is readable, or if `is_blocked`, writable.
+    /// A second call changes that.
+    pub fn watch_socket(&self, socket: BorrowedFd<'_>, is_blocked: bool) -> io::Result<()> {
+        let output = if is_blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
+        let mut event = EpollEvent::new(EpollFlags::EPOLLIN | output, Token::WAKE.0);
+        Ok(self.0.epoll.modify(socket, &mut event).or_else(|_| self.0.epoll.add(socket, event))?)
+    }
+
+    /// Stops watching a socket. Closing it is not enough: a forked child may hold it too.
+    pub fn forget_socket(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        Ok(self.0.epoll.delete(socket)?)
     }
 
     pub(super) fn watch_device(&self, device: &Arc<dyn Device>, token: Token) -> io::Result<()> {

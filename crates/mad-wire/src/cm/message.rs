@@ -26,6 +26,7 @@ macro_rules! messages {
     ($($type:ident = $id:literal, $name:literal, $lower_case:literal;)*) => {
         /// The kinds of CM message.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub enum MessageKind {
             $(#[doc = concat!("A [`", stringify!($type), "`].")] $type,)*
         }

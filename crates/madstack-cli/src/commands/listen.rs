@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{self, ModeOptions};
+use crate::options::{self, CmOptions};
 use crate::output;
 
 /// The most time that open connections get to close when we stop.
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     linger: Duration,
 
     #[command(flatten)]
-    mode: ModeOptions,
+    cm: CmOptions,
 
     /// Print one JSON object at the end
     #[arg(long)]
@@ -54,7 +54,7 @@ struct Report {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let address = args.endpoint.resolve()?;
     interrupt::catch()?;
-    let stack = Stack::open_with(args.mode.config())?;
+    let stack = Stack::open_with(args.cm.config())?;
     let listener = stack.listen(address)?;
     output::note(format_args!("listening on {}", listener.service()));
 

@@ -1,6 +1,7 @@
 //! One module for each command: its `Args`, and `run`, which returns the exit status.
 
 pub(crate) mod counters;
+pub(crate) mod daemon;
 pub(crate) mod demo;
 pub(crate) mod discover;
 pub(crate) mod listen;

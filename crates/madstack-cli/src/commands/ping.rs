@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{self, ModeOptions, PortOptions};
+use crate::options::{self, CmOptions, PortOptions};
 use crate::output;
 
 /// The most connections, which is as many as a CM holds by default.
@@ -63,7 +63,7 @@ pub(crate) struct Args {
     private_data: String,
 
     #[command(flatten)]
-    mode: ModeOptions,
+    cm: CmOptions,
 
     /// Print one JSON object
     #[arg(long)]
@@ -114,7 +114,7 @@ struct Report {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let mut config = args.mode.config();
+    let mut config = args.cm.config();
     if let Some(path) = &args.infiniband.address_map {
         let file = options::read_file(path, AddressMap::MAX_FILE_SIZE)?;
         config.address_map =

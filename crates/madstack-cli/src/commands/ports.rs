@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use madstack::{Cause, GidKind, PKey, Port, PortError, Stack};
 use serde::Serialize;
 
-use crate::options::{ModeOptions, PortOptions};
+use crate::options::{CmOptions, PortOptions};
 use crate::output;
 
 #[derive(Debug, clap::Args)]
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     port: PortOptions,
 
     #[command(flatten)]
-    mode: ModeOptions,
+    cm: CmOptions,
 
     /// Print one JSON object
     #[arg(long)]
@@ -46,6 +46,8 @@ struct Entry {
     pkeys: Vec<String>,
     gids: Vec<Address>,
     cm_available: bool,
+    /// Whether it is the daemon that has the CM class.
+    cm_by_daemon: bool,
     /// Why the CM class cannot be taken.
     cm_error: Option<String>,
 }
@@ -61,8 +63,15 @@ struct Address {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let (all, choice) =
-        (mad_port::list_ports().context("cannot list the ports")?, args.port.choice());
+    let (stack, choice) = (Stack::open_with(args.cm.config()), args.port.choice());
+    let all = match &stack {
+        Ok(stack) => stack.ports(),
+        Err(error) if matches!(error.kind(), Cause::NoDaemon { .. }) => {
+            return Err(error.clone().into());
+        }
+        Err(_) => mad_port::list_ports().context("cannot list the ports")?,
+    };
+    let has_daemon = stack.as_ref().is_ok_and(|stack| stack.daemon().is_some());
     let ports: Vec<&Port> = all.iter().filter(|port| choice.allows(port)).collect();
     if ports.is_empty() {
         let present: Vec<String> = all.iter().map(Port::to_string).collect();
@@ -73,9 +82,8 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         return Err(cause).context("cannot list the ports");
     }
     // Only taking a class shows that it is free. It is given back at once.
-    let stack = Stack::open_with(args.mode.config());
     let claim = |port: &Port| stack.clone()?.claim_cm(port.id);
-    let entries = ports.into_iter().map(|port| Entry::of(port, claim(port).err()));
+    let entries = ports.into_iter().map(|port| Entry::of(port, claim(port).err(), has_daemon));
     let report = Report { ports: entries.collect() };
     drop(stack);
 
@@ -88,7 +96,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 }
 
 impl Entry {
-    fn of(port: &Port, refusal: Option<madstack::Error>) -> Self {
+    fn of(port: &Port, refusal: Option<madstack::Error>, has_daemon: bool) -> Self {
         let gids = port.gids.iter().map(|entry| Address {
             index: entry.index,
             gid: entry.gid.to_string(),
@@ -117,6 +125,7 @@ impl Entry {
                 .collect(),
             gids: gids.collect(),
             cm_available: refusal.is_none(),
+            cm_by_daemon: refusal.is_none() && has_daemon,
             cm_error: refusal.map(|error| error.kind().to_string()),
         }
     }
@@ -143,6 +152,7 @@ impl fmt::Display for Entry {
             writeln!(f)?;
         }
         match &self.cm_error {
+            None if self.cm_by_daemon => write!(f, "  CM class  shared by the daemon"),
             None => write!(f, "  CM class  free"),
             Some(cause) => write!(f, "  CM class  not ours to take: {cause}"),
         }

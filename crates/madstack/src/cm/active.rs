@@ -19,11 +19,13 @@ impl Stack {
         request: impl Into<Connect>,
     ) -> Pending<Result<Reply>> {
         let (target, request) = (target.into(), request.into());
-        let ticket = self.begin(|engine| engine.connect(target, request));
+        let ticket = self.begin_connect(target, request);
         self.pending(async move {
+            let failed = |cause| Error::new(format_args!("connect to {target}"), cause);
+            let ticket = ticket.map_err(failed)?;
             match ticket.next(|notice| matches!(notice, Notice::Replied(_))).await {
                 Ok(Notice::Replied(terms)) => Ok(Reply { ticket, terms }),
-                other => Err(Error::new(format_args!("connect to {target}"), cause_in(other))),
+                other => Err(failed(cause_in(other))),
             }
         })
     }

@@ -64,7 +64,7 @@ impl Connection {
     /// Stop the queue pair first. It is no error if the connection is closed already.
     pub fn disconnect(&self) -> Pending<End> {
         let decision = Decision::Disconnect(Vec::new(), None);
-        self.ticket.stack.with_engine(|engine| engine.decide(self.ticket.key, &decision));
+        self.ticket.stack.decide(self.ticket.key, &decision);
         self.closed()
     }
 
@@ -149,11 +149,11 @@ impl Notifier {
 
     /// "Communication established": a packet came before the RTU, and stands in for it.
     pub fn established(&self) {
-        self.stack.with_engine(|engine| engine.decide(self.key, &Decision::NotifyEstablished));
+        self.stack.decide(self.key, &Decision::NotifyEstablished);
     }
 
     /// "Path migrated": the alternate path is now the primary one, for CM messages too.
     pub fn migrated(&self) {
-        self.stack.with_engine(|engine| engine.decide(self.key, &Decision::NotifyMigrated));
+        self.stack.decide(self.key, &Decision::NotifyMigrated);
     }
 }

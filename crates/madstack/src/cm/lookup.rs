@@ -15,11 +15,13 @@ impl Stack {
     /// A [`SocketAddr`](std::net::SocketAddr) is taken to be in rdma_cm's UDP port space.
     pub fn lookup(&self, target: impl Into<Target>, lookup: Lookup) -> Pending<Result<Found>> {
         let target = target.into();
-        let ticket = self.begin(|engine| engine.lookup(target, lookup));
+        let ticket = self.begin_lookup(target, lookup);
         self.pending(async move {
+            let failed = |cause| Error::new(format_args!("look up {target}"), cause);
+            let ticket = ticket.map_err(failed)?;
             match ticket.next(|notice| matches!(notice, Notice::Found(_))).await {
                 Ok(Notice::Found(found)) => Ok(*found),
-                other => Err(Error::new(format_args!("look up {target}"), cause_in(other))),
+                other => Err(failed(cause_in(other))),
             }
         })
     }

@@ -46,21 +46,15 @@ impl Queue {
         serves: Serves,
         backlog: usize,
     ) -> Result<Self> {
-        let mut service = wanted;
-        let ticket = stack.try_begin(|engine| {
-            let key;
-            (key, service) = engine.listen(wanted, serves, backlog.max(1))?;
-            Ok(key)
-        });
-        let ticket =
-            ticket.map_err(|cause: Cause| Error::new(format_args!("listen on {wanted}"), cause))?;
+        let opened = stack.begin_listen(wanted, serves, backlog);
+        let (ticket, service) =
+            opened.map_err(|cause| Error::new(format_args!("listen on {wanted}"), cause))?;
         Ok(Self { ticket, service })
     }
 
     /// Puts a service that was only held to use.
     pub(super) fn start(self, serves: Serves, backlog: usize) -> Self {
-        let key = self.ticket.key;
-        self.ticket.stack.with_engine(|engine| engine.start_serving(key, serves, backlog));
+        self.ticket.stack.start_serving(self.ticket.key, serves, backlog);
         self
     }
 
@@ -77,7 +71,7 @@ impl Queue {
         self.ticket.stack.pending(async move {
             let handle = request.await.and_then(|(notice, mailbox)| match notice {
                 Notice::Requested(key, _) | Notice::LookupRequested(key, _) => {
-                    make(Ticket { stack, key, mailbox }, notice)
+                    make(stack.cm_ticket((key, mailbox)), notice)
                 }
                 _ => None,
             });

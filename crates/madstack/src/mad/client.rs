@@ -27,6 +27,7 @@ impl Stack {
     }
 
     pub(crate) fn client(&self, choice: &PortChoice, need: Need, asked: &str) -> Result<Client> {
+        self.open_engine().map_err(|cause| Error::new(asked, cause))?;
         let port = self.with_engine(|engine| choice.pick(engine.ports(), need).map(|port| port.id));
         let port = port.map_err(|cause| Error::new(asked, cause))?;
         Ok(Client { stack: self.clone(), port, patience: Patience::default(), m_key: MKey(0) })

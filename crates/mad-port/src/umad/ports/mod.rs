@@ -69,7 +69,6 @@ pub(super) struct Ports {
 }
 
 impl Ports {
-    /// Fails if no port can be used.
     pub(super) fn open(
         sysfs: Sysfs,
         opener: Box<dyn Opener>,
@@ -94,13 +93,17 @@ impl Ports {
         ports.scan(Depth::Whole);
         ports.news.clear();
         ports.settling_checks = 0;
-        if ports.devices.is_empty() {
+        Ok(ports)
+    }
+
+    pub(super) fn check_some_usable(&self) -> Result<(), Error> {
+        if self.devices.is_empty() {
             // An iWARP port's cause says least about what to do.
-            let causes = ports.all.into_iter().filter_map(|port| port.endpoint.err());
+            let causes = self.all.iter().filter_map(|port| port.endpoint.as_ref().err().cloned());
             let cause = causes.min_by_key(|cause| matches!(cause, Error::NoMads { .. }));
             return Err(cause.unwrap_or(Error::NoDevice));
         }
-        Ok(ports)
+        Ok(())
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &LocalPort> {

@@ -25,7 +25,8 @@ impl<'a> Session<'a> {
     pub(super) fn open(args: &'a Args) -> Result<Self> {
         let mut patience = Patience::default();
         patience.timeout = args.timeout;
-        Ok(Self { args, stack: Stack::open()?, patience })
+        let config = madstack::Config::default().access(madstack::Access::Direct);
+        Ok(Self { args, stack: Stack::open_with(config)?, patience })
     }
 
     pub(super) fn smi(&self) -> Result<Client> {

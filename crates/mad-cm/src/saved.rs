@@ -1,0 +1,175 @@
+//! Carrying connections over to another CM, as a daemon does when it restarts.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use mad_agent::{Address, Instant};
+use mad_wire::cm::{MessageKind, PortSpace};
+use mad_wire::{CommId, Mad, Mtu, PKey, Qpn, ServiceId, TimeoutExp};
+use serde::{Deserialize, Serialize};
+
+use crate::connection::{Connection, Role, Side};
+use crate::exchange::migrate::Migration;
+use crate::outbox::Schedule;
+use crate::private_data::without_padding;
+use crate::{Cm, ListenerId, QpPath, State, Transport};
+
+/// All that a CM needs to take a connection on.
+// This is stored, by position. Add fields at the end, with `#[serde(default)]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Saved {
+    state: State,
+    /// What the requester asked for, on the listener's side.
+    served: Option<ServiceId>,
+    source: Option<(PortSpace, SocketAddr)>,
+    sides: (Side, Side),
+    peer: Address,
+    transport: Transport,
+    retry_count: u8,
+    pkey: PKey,
+    mtu: Mtu,
+    paths: (QpPath, Option<QpPath>),
+    ack_delays: (TimeoutExp, TimeoutExp),
+    intervals: (Duration, Duration),
+    retries: u8,
+    peer_gives_up_in: Duration,
+    repeats: u16,
+    sent_mra: bool,
+    told_closed: bool,
+    last_words: Box<[u8]>,
+    /// The REQ, REP or DREQ that awaits its answer, and the time left for that.
+    unanswered: Option<(MessageKind, Box<[u8]>, Duration)>,
+}
+
+/// What an operator wants to know of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Where it stands.
+    pub state: State,
+    /// The peer, and the local port.
+    pub peer: Address,
+    /// Our source address and port, if we asked for it by IP address.
+    pub source: Option<SocketAddr>,
+    /// Our queue pair, once it is named.
+    pub local_qpn: Option<Qpn>,
+    /// The peer's.
+    pub remote_qpn: Option<Qpn>,
+    /// How many of our messages were repeats.
+    pub repeats: u16,
+    /// Whether it has ended for its user.
+    pub is_closed: bool,
+}
+
+impl Cm {
+    /// Describes a connection. `None` for a lookup.
+    pub fn summary(&self, id: CommId) -> Option<Summary> {
+        let connection = self.connections.get(id)?;
+        let named = |side: &Side| Some(side.qpn).filter(|qpn| qpn.get() != 0);
+        Some(Summary {
+            state: connection.state,
+            peer: connection.peer,
+            source: self.source(id),
+            local_qpn: named(&connection.local),
+            remote_qpn: named(&connection.remote),
+            repeats: connection.repeats,
+            is_closed: connection.told_closed,
+        })
+    }
+
+    /// A copy of a connection for [`Self::restore`]. Lookups and proposals of paths are not saved:
+    /// whoever began them can begin them again.
+    pub fn save(&self, now: Instant, id: CommId) -> Option<Saved> {
+        let this = self.connections.get(id)?;
+        let (served, source) = match this.role {
+            Role::Active { source } => (None, source),
+            Role::Passive { service_id, .. } => (Some(service_id), None),
+        };
+        let waiting = self.outbox.waiting(id).filter(|&(kind, ..)| kind != MessageKind::Lap);
+        Some(Saved {
+            state: this.state,
+            served,
+            source,
+            sides: (this.local, this.remote),
+            peer: this.peer,
+            transport: this.transport,
+            retry_count: this.retry_count,
+            pkey: this.pkey,
+            mtu: this.mtu,
+            paths: (this.primary, this.migration.as_ref().and_then(|other| other.alternate)),
+            ack_delays: (this.ack_delay, this.remote_ack_delay),
+            intervals: (this.schedule.interval, this.peer_schedule.interval),
+            retries: this.schedule.retries,
+            peer_gives_up_in: this.peer_gives_up - now,
+            repeats: this.repeats,
+            sent_mra: this.sent_mra,
+            told_closed: this.told_closed,
+            last_words: this.last_words.clone(),
+            unanswered: waiting.map(|(kind, mad, deadline)| {
+                (kind, without_padding(mad.as_bytes()).into(), deadline - now)
+            }),
+        })
+    }
+
+    /// Takes a saved connection on under its old ID, and repeats its unanswered message at once.
+    /// If its port has gone, it ends. `None` if the ID is in use.
+    pub fn restore(&mut self, now: Instant, saved: Saved) -> Option<CommId> {
+        let Saved { state, sides: (local, remote), peer, .. } = saved;
+        let id = Some(local.id).filter(|&id| self.state(id).is_none())?;
+        let schedule = Schedule::new(saved.intervals.0, saved.retries);
+        if let Some((space, address)) = saved.source.filter(|_| saved.served.is_none()) {
+            self.source_ports.hold((space, address.port()));
+        }
+        self.connections.insert(Connection {
+            state,
+            role: saved.served.map_or(Role::Active { source: saved.source }, |service_id| {
+                Role::Passive { listener: ListenerId::default(), service_id }
+            }),
+            local,
+            remote,
+            peer,
+            transport: saved.transport,
+            retry_count: saved.retry_count,
+            pkey: saved.pkey,
+            mtu: saved.mtu,
+            primary: saved.paths.0,
+            migration: saved.paths.1.map(Migration::with_alternate),
+            ack_delay: saved.ack_delays.0,
+            remote_ack_delay: saved.ack_delays.1,
+            schedule,
+            peer_schedule: Schedule::new(saved.intervals.1, saved.retries),
+            peer_gives_up: now + saved.peer_gives_up_in,
+            began: now,
+            repeats: saved.repeats,
+            sent_mra: saved.sent_mra,
+            told_closed: saved.told_closed,
+            last_words: saved.last_words,
+        });
+        // The peer may have used a closed connection's queue pair again.
+        if state != State::ReqSent && !saved.told_closed {
+            self.connections.index(id, &remote);
+        }
+        self.enter(now, id, state);
+        if state == State::ReqReceived {
+            self.timers.set(id, now + saved.peer_gives_up_in);
+        }
+        if !self.ports.contains_key(&peer.port) {
+            self.drop_with_port(now, id);
+        } else if let Some((kind, bytes, left)) = saved.unanswered
+            && let Some(mad) = Mad::from_bytes(&bytes)
+        {
+            self.outbox.begin_mad(now, (id, peer), (kind, mad), schedule.until(now, Some(left)));
+        }
+        Some(id)
+    }
+
+    /// The communication ID that was given out last. They count upwards, and wrap.
+    pub const fn last_id(&self) -> CommId {
+        CommId(self.last_id)
+    }
+
+    /// Goes on counting after `id`, so that none of a predecessor's IDs is used again.
+    pub const fn continue_after(&mut self, id: CommId) {
+        self.last_id = id.0;
+    }
+}

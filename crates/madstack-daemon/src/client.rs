@@ -1,0 +1,145 @@
+//! One client's socket. Nothing here waits, and what it holds is bounded.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+use mad_agent::Instant;
+use madstack_protocol::{Decoder, Handle, Response, encode};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
+
+use crate::hub::SessionId;
+
+/// The most that one client gets read in a round, so that a flood delays nobody else.
+const READ_SIZE: usize = 16 << 10;
+/// While a client has this much to read, we take no requests from it.
+const STALL_SIZE: usize = 256 << 10;
+
+/// Its name in epoll too.
+pub(crate) type ClientId = u64;
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    socket: UnixStream,
+    pub(crate) uid: u32,
+    pub(crate) pid: u32,
+    /// `None` until its hello.
+    pub(crate) session: Option<SessionId>,
+    pub(crate) input: Decoder,
+    /// Whether `input` may hold whole requests, which were left when the client stalled.
+    pub(crate) has_leftovers: bool,
+    /// Since when its hello, or the rest of a frame, is due.
+    pub(crate) due_since: Option<Instant>,
+    /// The state of the ports that it was last told.
+    pub(crate) port_changes: u64,
+    output: Vec<u8>,
+    written: usize,
+    /// The length of each queued response, and the handle that ends with it.
+    queued: VecDeque<(usize, Option<Handle>)>,
+    interest: EpollFlags,
+}
+
+impl Client {
+    pub(crate) fn new(
+        socket: UnixStream,
+        now: Instant,
+        (epoll, id): (&Epoll, ClientId),
+    ) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let credentials = getsockopt(&socket, sockopt::PeerCredentials)?;
+        epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
+        Ok(Self {
+            socket,
+            uid: credentials.uid(),
+            pid: credentials.pid().try_into().unwrap_or(0),
+            session: None,
+            input: Decoder::for_requests(),
+            has_leftovers: false,
+            due_since: Some(now),
+            port_changes: 0,
+            output: Vec::new(),
+            written: 0,
+            queued: VecDeque::new(),
+            interest: EpollFlags::EPOLLIN,
+        })
+    }
+
+    /// Reads once. `false` if the client has gone, and has nothing more to say.
+    pub(crate) fn read(&mut self) -> bool {
+        let mut buffer = [0; READ_SIZE];
+        match self.socket.read(&mut buffer) {
+            Ok(count) => {
+                self.input.extend(&buffer[..count]);
+                count > 0
+            }
+            Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
+        }
+    }
+
+    /// Queues a response. Once it has left, [`Self::flush`] gives `ends` back.
+    pub(crate) fn queue(&mut self, response: &Response, ends: Option<Handle>) {
+        let before = self.output.len();
+        if let Err(error) = encode(response, &mut self.output) {
+            tracing::warn!(pid = self.pid, "cannot tell a client: {error}");
+        }
+        self.queued.push_back((self.output.len() - before, ends));
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.queued.len()
+    }
+
+    pub(crate) const fn is_stalled(&self) -> bool {
+        self.output.len() - self.written >= STALL_SIZE
+    }
+
+    /// Writes what the socket takes, and adds the handles that have thus ended to `ended`.
+    pub(crate) fn flush(&mut self, ended: &mut Vec<Handle>) {
+        let mut left = 0;
+        while self.written < self.output.len() {
+            let count = match send(
+                self.socket.as_raw_fd(),
+                &self.output[self.written..],
+                MsgFlags::MSG_NOSIGNAL,
+            ) {
+                Ok(count) => count,
+                Err(nix::Error::EINTR) => 0,
+                Err(nix::Error::EAGAIN) => break,
+                // It has gone. Its last requests are still to be read.
+                Err(_) => self.output.len() - self.written,
+            };
+            (self.written, left) = (self.written + count, left + count);
+        }
+        while let Some((length, ends)) = self.queued.front_mut() {
+            if *length > left {
+                *length -= left;
+                break;
+            }
+            left -= *length;
+            ended.extend(*ends);
+            self.queued.pop_front();
+        }
+        if self.written > self.output.len() / 2 {
+            self.output.drain(..std::mem::take(&mut self.written));
+        }
+        if self.output.is_empty() {
+            self.output.shrink_to(READ_SIZE);
+            self.queued.shrink_to(64);
+        }
+    }
+
+    /// Has epoll report what we can act on.
+    pub(crate) fn watch(&mut self, epoll: &Epoll, id: ClientId) {
+        let mut interest = EpollFlags::empty();
+        interest.set(EpollFlags::EPOLLIN, !self.is_stalled());
+        // A socket that is writable gives a round at once.
+        interest.set(EpollFlags::EPOLLOUT, !self.output.is_empty() || self.has_leftovers);
+        if interest != self.interest
+            && epoll.modify(&self.socket, &mut EpollEvent::new(interest, id)).is_ok()
+        {
+            self.interest = interest;
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Starting, the two threads, and stopping.
+//!
+//! The transport's thread takes MADs and timers, and the caller's takes the clients. Each carries
+//! its work all the way through the hub, so nothing is handed from one thread to the other.
+
+use std::ops::ControlFlow;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_agent::Instant;
+use mad_engine::Engine;
+use mad_port::{Scheduler, Transport, UmadTransport};
+use mad_sim::Fabric;
+use madstack_protocol::{RuntimeDir, Status};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use parking_lot::Mutex;
+
+use crate::folder::Folder;
+use crate::hub::Hub;
+use crate::{Error, Settings};
+
+/// How often deadlines of clients are looked at, and the counters saved.
+const TICK: Duration = Duration::from_secs(1);
+/// The most clients accepted, and the most served, in one round.
+const ROUND: usize = 64;
+// Clients count upwards from 1 in epoll.
+const LISTENER: u64 = u64::MAX;
+const STOP: u64 = u64::MAX - 1;
+
+/// A daemon that has taken over from its predecessor, and is ready for clients.
+#[derive(Debug)]
+pub struct Daemon {
+    monitor: Monitor,
+    folder: Folder,
+    listener: UnixListener,
+    epoll: Arc<Epoll>,
+    scheduler: Arc<dyn Scheduler>,
+    /// The simulated fabric, and the real time at which its clock began.
+    fabric: Option<(Fabric, std::time::Instant)>,
+}
+
+/// A view of a daemon from another thread.
+#[derive(Clone, Debug)]
+pub struct Monitor {
+    /// Empty once the daemon has stopped.
+    hub: Arc<Mutex<Option<Hub>>>,
+    stop: Arc<EventFd>,
+}
+
+impl Monitor {
+    /// Its counters and the sizes of its tables. After it has stopped, all is empty.
+    pub fn status(&self) -> Status {
+        self.with(|hub| hub.status()).unwrap_or_default()
+    }
+
+    /// Has [`Daemon::run`] return soon.
+    pub fn stop(&self) {
+        // The only error is a counter so high that it is readable anyway.
+        let _ = self.stop.write(1);
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Hub) -> T) -> Option<T> {
+        self.hub.lock().as_mut().map(work)
+    }
+}
+
+impl Daemon {
+    /// Takes the runtime folder and the ports, restores what a predecessor left, and opens the
+    /// socket. It fails if there are ports to serve and none can be had.
+    pub fn start(settings: Settings) -> Result<Self, Error> {
+        let folder = Folder::claim(RuntimeDir::new(settings.runtime_dir.clone()))?;
+        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            // With a lower limit, clients are refused sooner, and that is logged.
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        }
+        let seed = getrandom::u64().map_err(|error| {
+            Error::system("get random bytes")(std::io::Error::other(error.to_string()))
+        })?;
+        let fabric = settings.is_simulated.then(|| (Fabric::new(seed), std::time::Instant::now()));
+        let transport: Box<dyn Transport> = match &fabric {
+            Some((fabric, _)) => Box::new(fabric.add_host("localhost").transport()),
+            None => Box::new(
+                UmadTransport::open_and_watch().map_err(|cause| Error::NoPort(cause.into()))?,
+            ),
+        };
+        let scheduler = transport.scheduler();
+        let engine = Engine::new(transport, settings.stack.clone());
+        let epoll = Arc::new(
+            Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::system("set up epoll"))?,
+        );
+        let hub = Hub::take_over(
+            engine,
+            settings,
+            folder.dir.path(),
+            (Arc::clone(&scheduler), Arc::clone(&epoll)),
+        )?;
+
+        let stop = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(Error::system("open an eventfd"))?;
+        let listener = folder.listen()?;
+        let watched = epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER));
+        watched
+            .and(epoll.add(&stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP)))
+            .map_err(Error::system("set up epoll"))?;
+
+        let monitor = Monitor { hub: Arc::new(Mutex::new(Some(hub))), stop: Arc::new(stop) };
+        let driven = monitor.clone();
+        let driver =
+            move || driven.with(Hub::turn).map_or(ControlFlow::Break(()), ControlFlow::Continue);
+        scheduler.start(Box::new(driver)).map_err(Error::system("start a thread"))?;
+        Ok(Self { monitor, folder, listener, epoll, scheduler, fabric })
+    }
+
+    /// The runtime folder.
+    pub fn runtime_dir(&self) -> &std::path::Path {
+        self.folder.dir.path()
+    }
+
+    /// A view for other threads.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Serves clients until [`Monitor::stop`]. Then it sends nothing more, and leaves the journal
+    /// and the socket for a successor, unless no client is left.
+    pub fn run(self) -> Result<(), Error> {
+        let mut events = [EpollEvent::empty(); ROUND];
+        let mut next_tick = self.scheduler.now();
+        loop {
+            let next_event = self.fabric.as_ref().and_then(|(fabric, _)| fabric.next_event());
+            let wait =
+                next_event.map_or(next_tick, |event| event.min(next_tick)) - self.scheduler.now();
+            let wait = EpollTimeout::try_from(wait.as_nanos().div_ceil(1_000_000))
+                .unwrap_or(EpollTimeout::MAX);
+            let count = match self.epoll.wait(&mut events, wait) {
+                Err(nix::Error::EINTR) => 0,
+                count => count.map_err(Error::system("wait for clients"))?,
+            };
+            let ready = || events[..count].iter().map(EpollEvent::data);
+            if ready().any(|name| name == STOP) {
+                return self.leave();
+            }
+            self.follow_the_clock();
+            let is_tick = self.scheduler.now() >= next_tick;
+            self.monitor.with(|hub| {
+                ready().for_each(
+                    |name| if name == LISTENER { self.accept(hub) } else { hub.serve(name) },
+                );
+                if is_tick {
+                    hub.tick();
+                }
+                hub.settle();
+            });
+            if is_tick {
+                next_tick = self.scheduler.now() + TICK;
+                self.watch_listener(EpollFlags::EPOLLIN);
+            }
+            self.follow_the_clock();
+        }
+    }
+
+    /// Moves a simulated fabric on to the present, which gives the hub its turns.
+    fn follow_the_clock(&self) {
+        if let Some((fabric, began)) = &self.fabric {
+            fabric.run_for(Instant::ZERO + began.elapsed() - fabric.now());
+        }
+    }
+
+    fn accept(&self, hub: &mut Hub) {
+        for _ in 0..ROUND {
+            match self.listener.accept() {
+                Ok((socket, _)) => hub.admit(socket),
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return,
+                Err(error) => {
+                    tracing::warn!(
+                        "cannot accept a client: {error}; raise the limit of open files"
+                    );
+                    // It stays readable, so it rests until the next tick.
+                    return self.watch_listener(EpollFlags::empty());
+                }
+            }
+        }
+    }
+
+    fn watch_listener(&self, interest: EpollFlags) {
+        if let Err(error) =
+            self.epoll.modify(&self.listener, &mut EpollEvent::new(interest, LISTENER))
+        {
+            tracing::warn!("cannot watch the socket: {error}");
+        }
+    }
+
+    fn leave(&self) -> Result<(), Error> {
+        let hub = self.monitor.hub.lock().take();
+        if hub.is_some_and(|hub| !hub.leave())
+            && let Err(error) = self.folder.vacate()
+        {
+            tracing::warn!(
+                "cannot remove the socket: {error}; new clients will wait for a successor"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Like a kill, unless [`Daemon::run`] has returned.
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.monitor.hub.lock().take();
+        self.scheduler.wake();
+    }
+}

@@ -1,0 +1,220 @@
+//! The daemon's state, and the order in which a change becomes known.
+
+mod clients;
+mod notices;
+mod persist;
+mod reports;
+mod requests;
+mod restore;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use mad_agent::Instant;
+use mad_cm::Summary;
+use mad_engine::{Engine, Key, Notice};
+use mad_port::Scheduler;
+use madstack_protocol::{Failure, Handle, PortStatus, Response, Token};
+use nix::sys::epoll::Epoll;
+
+use self::persist::Persistence;
+use crate::Settings;
+use crate::client::{Client, ClientId};
+use crate::journal::{About, Kind, Owner};
+
+/// Numbers are not reused while a journal lasts.
+pub(crate) type SessionId = u64;
+
+/// Where an entry is. A client names only the second half, so it can reach no other's.
+type Place = (SessionId, Handle);
+
+#[derive(Debug)]
+pub(crate) struct Hub {
+    engine: Engine,
+    settings: Settings,
+    scheduler: Arc<dyn Scheduler>,
+    epoll: Arc<Epoll>,
+    started: Instant,
+
+    clients: HashMap<ClientId, Client>,
+    /// The clients that have something to be written, or another interest in epoll.
+    touched: BTreeSet<ClientId>,
+    sessions: HashMap<SessionId, Session>,
+    by_token: HashMap<Token, SessionId>,
+    users: HashMap<u32, Usage>,
+    entries: BTreeMap<Place, Box<Entry>>,
+    by_key: HashMap<Key, Place>,
+    last_client: ClientId,
+    last_session: SessionId,
+    /// The last handle that was given to a peer's request.
+    last_arrival: u64,
+
+    ports: Vec<PortStatus>,
+    /// Counts the changes of `ports`, and the engine's count when they were last looked at.
+    port_changes: (u64, u64),
+    persistence: Persistence,
+    tally: Tally,
+}
+
+/// One client's handles. It outlasts the socket: across a restart, and until its last DREQ.
+#[derive(Debug)]
+struct Session {
+    owner: Owner,
+    client: Option<ClientId>,
+    entries: usize,
+}
+
+#[derive(Debug)]
+struct Entry {
+    about: About,
+    /// `None` once the engine has finished with it.
+    key: Option<Key>,
+    /// Its last notice, until that has been written to the client.
+    last: Option<Notice>,
+    /// How the connection stood before the notice that is being handled.
+    summary: Option<Summary>,
+    is_journaled: bool,
+}
+
+/// What one user holds.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Usage {
+    clients: usize,
+    ids: usize,
+    listeners: usize,
+    queued_events: usize,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    states: HashMap<mad_cm::State, usize>,
+    latest_failures: VecDeque<Failure>,
+    failures: u64,
+    refusals: u64,
+    clients_ended: u64,
+    ticks: u64,
+}
+
+impl Hub {
+    /// The transport's turn.
+    pub(crate) fn turn(&mut self) -> Option<Instant> {
+        let next = self.engine.turn();
+        self.settle();
+        next
+    }
+
+    /// Makes all changes known: first to the journal, then to the peers, then to the clients.
+    /// So whatever either has heard, a successor knows too.
+    pub(crate) fn settle(&mut self) {
+        if self.engine.port_changes() != self.port_changes.1 {
+            self.look_at_ports();
+        }
+        self.take_notices();
+        loop {
+            self.save();
+            self.engine.send_held();
+            if !self.take_notices() {
+                break;
+            }
+        }
+        while let Some(client) = self.touched.pop_first() {
+            self.flush(client);
+        }
+    }
+
+    /// Once a second.
+    pub(crate) fn tick(&mut self) {
+        self.tally.ticks += 1;
+        self.end_slow_clients();
+        self.end_absent_sessions();
+        self.tick_journal();
+        // Whoever held a port's class may have let go. The kernel logs each try that fails.
+        if self.tally.ticks.is_multiple_of(10) {
+            self.look_at_ports();
+        }
+    }
+
+    /// Takes the CM class of each port that lacks it, and tells the clients of any change.
+    fn look_at_ports(&mut self) {
+        let ports = self.engine.ports().to_vec().into_iter().map(|port| {
+            let refusal = self.engine.claim_cm(port.id).err();
+            let before = self.ports.iter().find(|known| known.port.id == port.id);
+            match &refusal {
+                _ if before.is_some_and(|known| known.refusal.is_some() == refusal.is_some()) => {}
+                None => tracing::info!("serving {port}"),
+                Some(cause) if self.engine.may_claim(&port) => {
+                    tracing::warn!("cannot serve {port}: {cause}")
+                }
+                Some(_) => {}
+            }
+            PortStatus::new(port, refusal)
+        });
+        let ports: Vec<PortStatus> = ports.collect();
+        self.port_changes.1 = self.engine.port_changes();
+        if ports != self.ports {
+            self.ports = ports;
+            self.port_changes.0 += 1;
+            self.touched.extend(self.clients.keys());
+        }
+    }
+
+    fn usage(&mut self, uid: u32) -> &mut Usage {
+        self.users.entry(uid).or_default()
+    }
+
+    fn owner(&self, session: SessionId) -> Owner {
+        self.sessions[&session].owner
+    }
+
+    fn add_entry(&mut self, place: Place, about: About, key: Option<Key>) {
+        let usage = self.usage(self.owner(place.0).uid);
+        usage.ids += 1;
+        usage.listeners += usize::from(matches!(about.kind, Kind::Listener { .. }));
+        self.sessions.entry(place.0).and_modify(|session| session.entries += 1);
+        self.by_key.extend(key.map(|key| (key, place)));
+        let entry = Entry { about, key, last: None, summary: None, is_journaled: false };
+        self.entries.insert(place, Box::new(entry));
+        self.mark_changed(place);
+    }
+
+    fn remove_entry(&mut self, place: Place) {
+        let Some(entry) = self.entries.remove(&place) else { return };
+        let usage = self.usage(self.owner(place.0).uid);
+        usage.ids -= 1;
+        usage.listeners -= usize::from(matches!(entry.about.kind, Kind::Listener { .. }));
+        self.sessions.entry(place.0).and_modify(|session| session.entries -= 1);
+        self.persistence.entry_removed(place, entry.is_journaled);
+        self.forget_if_finished(place.0);
+    }
+
+    /// Has the journal take an entry again, and brings its summary up to date.
+    fn mark_changed(&mut self, place: Place) {
+        let Some(entry) = self.entries.get_mut(&place) else { return };
+        let summary = entry.key.and_then(|key| self.engine.summary(key));
+        // One that has just ended keeps its state, for the record of its failure.
+        let is_untold =
+            !matches!(entry.about.latest, Some((_, Notice::Closed(_)))) && entry.key.is_some();
+        if !is_untold || summary.is_some_and(|summary| !summary.is_closed) {
+            let before = std::mem::replace(&mut entry.summary, summary);
+            before
+                .into_iter()
+                .for_each(|before| *self.tally.states.entry(before.state).or_default() -= 1);
+            summary
+                .into_iter()
+                .for_each(|now| *self.tally.states.entry(now.state).or_default() += 1);
+        }
+        self.persistence.entry_changed(place);
+    }
+
+    fn places_of(&self, session: SessionId) -> Vec<Place> {
+        let entries = self.entries.range((session, Key(0))..=(session, Key(u64::MAX)));
+        entries.map(|(&place, _)| place).collect()
+    }
+
+    /// Queues a response for a session's client. One that is away is told when it returns.
+    fn tell(&mut self, session: SessionId, response: &Response, ends: Option<Handle>) {
+        if let Some(client) = self.sessions.get(&session).and_then(|session| session.client) {
+            self.queue(client, response, ends);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What the daemon tells about itself.
+
+use std::time::SystemTime;
+
+use mad_cm::{End, Serves, Summary};
+use mad_engine::{Cause, Key, Notice};
+use madstack_protocol::{Answer, Cursor, Entry, Failure, Party, Question, Status};
+
+use super::{Hub, SessionId};
+use crate::journal::{About, Kind};
+
+const FAILURES_KEPT: usize = 256;
+/// The most entries in one page, and the most that are looked at for it.
+const PAGE: usize = 256;
+const PAGE_SEARCH: usize = 4096;
+
+impl Hub {
+    pub(super) fn answer(&self, asker: u32, question: Question) -> Answer {
+        let sees_all = asker == 0 || asker == nix::unistd::geteuid().as_raw();
+        let may_see = |uid: u32| sees_all || uid == asker;
+        match question {
+            Question::Status => Answer::Status(Box::new(self.status())),
+            Question::Entries(from) => self.page(from, may_see),
+            Question::Failures => {
+                let failures = self.tally.latest_failures.iter();
+                Answer::Failures(
+                    failures.filter(|failure| may_see(failure.entry.uid)).cloned().collect(),
+                )
+            }
+            _ => Answer::Sync,
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let mut status = Status::default();
+        (status.pid, status.release) = (std::process::id(), env!("CARGO_PKG_VERSION").into());
+        status.uptime = self.scheduler.now() - self.started;
+        (status.class, status.ports) = (self.settings.stack.cm.mode.class(), self.ports.clone());
+        (status.stats, status.tables) = (self.engine.stats(), self.engine.tables());
+        status.clients = self.clients.len();
+        status.clients_away = self.sessions.values().filter(|session| session.is_away()).count();
+        status.listeners = self.users.values().map(|usage| usage.listeners).sum();
+        let count = |state| self.tally.states.get(&state).copied().unwrap_or(0);
+        status.states =
+            mad_cm::State::ALL.iter().map(|&state| (state.to_string(), count(state))).collect();
+        (status.failures, status.refusals) = (self.tally.failures, self.tally.refusals);
+        status.clients_ended = self.tally.clients_ended;
+        status.is_journal_current = self.persistence.is_current();
+        status
+    }
+
+    fn page(&self, Cursor(session, handle): Cursor, may_see: impl Fn(u32) -> bool) -> Answer {
+        let mut page = Vec::new();
+        for (looked_at, (&(session, handle), entry)) in
+            self.entries.range((session, Key(handle))..).enumerate()
+        {
+            if page.len() == PAGE || looked_at == PAGE_SEARCH {
+                return Answer::Entries(page, Some(Cursor(session, handle.0)));
+            }
+            let is_shown =
+                may_see(self.owner(session).uid) && !matches!(entry.about.kind, Kind::Route);
+            if let Some(key) = entry.key.filter(|_| is_shown) {
+                page.push(self.describe(session, &entry.about, self.engine.summary(key)));
+            }
+        }
+        Answer::Entries(page, None)
+    }
+
+    fn describe(&self, session: SessionId, about: &About, summary: Option<Summary>) -> Entry {
+        let mut entry = Entry::default();
+        (entry.uid, entry.pid) = (self.owner(session).uid, self.owner(session).pid);
+        entry.age = about.began.elapsed().unwrap_or_default();
+        let (state, local, remote) = match &about.kind {
+            Kind::Listener { service, serves: Serves::Nothing, .. } => {
+                ("BOUND", Some(*service), None)
+            }
+            Kind::Listener { service, .. } => ("LISTEN", Some(*service), None),
+            Kind::Connection { local, remote } => ("ROUTING", *local, Some(remote)),
+            Kind::Lookup { local, remote } => ("LOOKUP", *local, Some(remote)),
+            Kind::Route => ("ROUTING", None, None),
+        };
+        entry.state = summary.map_or(state.into(), |summary| summary.state.to_string());
+        let source = || summary?.source.map(|source| source.to_string());
+        entry.local = local.map(|service| service.to_string()).or_else(source);
+        entry.remote = remote.map(ToString::to_string);
+        if let Some(Summary { peer, local_qpn, remote_qpn, repeats, .. }) = summary {
+            (entry.port, entry.retries) = (Some(peer.port), repeats);
+            (entry.local_qpn, entry.remote_qpn) = (local_qpn, remote_qpn);
+        }
+        entry
+    }
+
+    /// Keeps the reason of a connection or a lookup that ends with `notice`, unless that is none
+    /// of a failure.
+    pub(super) fn record_failure(
+        &mut self,
+        session: SessionId,
+        about: &About,
+        summary: Option<Summary>,
+        notice: &Notice,
+    ) {
+        let cause = match (&about.kind, notice) {
+            // An answer to a lookup ends it in this way too.
+            (Kind::Listener { .. } | Kind::Route, _)
+            | (Kind::Lookup { .. }, Notice::Closed(End::Local)) => return,
+            (_, Notice::Closed(end)) => &Cause::Ended(end.clone()),
+            (_, Notice::Failed(cause)) => cause,
+            _ => return,
+        };
+        let mut failure = Failure::default();
+        failure.time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        failure.entry = self.describe(session, about, summary);
+        failure.gave_up = match cause {
+            Cause::Ended(End::Rejected(_) | End::LookupRefused(..) | End::Stale) => Party::Peer,
+            Cause::Ended(End::Local) | Cause::Closed => Party::Client,
+            _ => Party::Daemon,
+        };
+        failure.tries = match cause {
+            Cause::Ended(End::TimedOut(silence)) => silence.tries.into(),
+            _ => summary.map_or(0, |summary| summary.repeats.saturating_add(1)),
+        };
+        failure.entry.retries = failure.entry.retries.max(failure.tries.saturating_sub(1));
+        failure.reason = match (failure.gave_up, self.owner(session).token) {
+            (Party::Client, Some(_)) => "its program rejected it or gave it up".into(),
+            (Party::Client, None) => "its program exited".into(),
+            _ => cause.to_string(),
+        };
+        let Entry { pid, state, remote, .. } = &failure.entry;
+        tracing::debug!(pid, state, remote, "a connection failed: {}", failure.reason);
+        self.tally.failures += 1;
+        if self.tally.latest_failures.len() == FAILURES_KEPT {
+            self.tally.latest_failures.pop_front();
+        }
+        self.tally.latest_failures.push_back(failure);
+    }
+}

@@ -1,0 +1,66 @@
+//! What the journal says. A later record about the same thing replaces an earlier one.
+//!
+//! Fields are stored by position, here and in the types that these hold. Add them at the end,
+//! with `#[serde(default)]`.
+
+use std::time::SystemTime;
+
+use mad_cm::{Serves, Service};
+use mad_engine::{Notice, SavedExchange};
+use mad_stats::Stats;
+use mad_wire::CommId;
+use madstack_protocol::{Handle, Token};
+use serde::{Deserialize, Serialize};
+
+use crate::hub::SessionId;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Record {
+    /// The last numbers that were given out.
+    Progress {
+        comm_id: CommId,
+        arrival: u64,
+    },
+    Counters(Stats),
+    Session(SessionId, Owner),
+    SessionGone(SessionId),
+    Entry(SessionId, Handle, Box<About>, Option<Box<SavedExchange>>),
+    EntryGone(SessionId, Handle),
+}
+
+/// Whose a session is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub(crate) uid: u32,
+    pub(crate) pid: u32,
+    /// `None` once the client has gone for good, and its connections are only being closed.
+    pub(crate) token: Option<Token>,
+}
+
+/// What the daemon knows of a handle, beside what the engine does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct About {
+    pub(crate) kind: Kind,
+    pub(crate) began: SystemTime,
+    /// The latest notice that a returning client must have, and the handle that it went to.
+    pub(crate) latest: Option<(Handle, Notice)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Listener {
+        service: Service,
+        serves: Serves,
+        backlog: usize,
+    },
+    /// Our service, if the request came to us, and the peer.
+    Connection {
+        local: Option<Service>,
+        remote: Box<str>,
+    },
+    Lookup {
+        local: Option<Service>,
+        remote: Box<str>,
+    },
+    Route,
+}

@@ -1,0 +1,39 @@
+//! One owner of the CM for many processes.
+//!
+//! A [`Daemon`] holds the CM class of every port, and does the CM's work for the clients on its
+//! socket. It writes each change to a journal before the peer or the client learns of it, so a
+//! successor takes over with nothing lost. `madstack daemon` runs one.
+//!
+//! ```
+//! use madstack_daemon::{Daemon, Settings};
+//!
+//! let dir = tempfile::tempdir()?;
+//! let mut settings = Settings::default();
+//! (settings.runtime_dir, settings.is_simulated) = (Some(dir.path().into()), true);
+//! let daemon = Daemon::start(settings)?;
+//! let monitor = daemon.monitor();
+//! let running = std::thread::spawn(|| daemon.run());
+//!
+//! let mut config = madstack::Config::default();
+//! config.runtime_dir = Some(dir.path().into());
+//! let stack = madstack::Stack::open_with(config)?;
+//! let _listener = stack.listen(madstack::ServiceId(42))?;
+//! assert_eq!(monitor.status().listeners, 1);
+//!
+//! monitor.stop();
+//! running.join().unwrap()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod client;
+mod daemon;
+mod error;
+mod folder;
+mod hub;
+mod journal;
+mod settings;
+
+pub use daemon::{Daemon, Monitor};
+pub use error::Error;
+pub use settings::{Quotas, Settings};

@@ -1,0 +1,88 @@
+//! Frames: a length of 32 bits, big-endian, and then that many bytes of MessagePack.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const HEADER: usize = 4;
+/// The largest request takes about a quarter of this.
+const MAX_REQUEST: usize = 4096;
+/// An answer about 256 ports with full GID tables fits.
+const MAX_RESPONSE: usize = 16 << 20;
+const MAX_DEPTH: usize = 32;
+
+/// What is wrong with a frame. The stream cannot go on after it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadFrame {
+    /// Its length is over the limit.
+    #[error("a frame of {0} bytes is over the limit of {1}; is the other end madstack?")]
+    TooLong(usize, usize),
+    /// Its bytes are no message.
+    #[error("a frame is garbled: {0:.200?}")]
+    Garbled(String),
+}
+
+/// Appends the frame of `message`. Fields go by name, so that a later release can add some.
+pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> Result<(), BadFrame> {
+    let start = out.len();
+    out.extend([0; HEADER]);
+    // Only as text does an IPv6 address keep its scope.
+    let mut serializer =
+        rmp_serde::Serializer::new(&mut *out).with_struct_map().with_human_readable();
+    if let Err(error) = message.serialize(&mut serializer) {
+        out.truncate(start);
+        return Err(BadFrame::Garbled(error.to_string()));
+    }
+    let length = (out.len() - start - HEADER) as u32;
+    out[start..][..HEADER].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+/// Takes a stream's bytes as they come, and gives its messages.
+#[derive(Debug)]
+pub struct Decoder {
+    bytes: Vec<u8>,
+    taken: usize,
+    limit: usize,
+}
+
+impl Decoder {
+    /// For the daemon's side, where a frame has at most 4 KiB.
+    pub const fn for_requests() -> Self {
+        Self { bytes: Vec::new(), taken: 0, limit: MAX_REQUEST }
+    }
+
+    /// For a client's side, where a frame has at most 16 MiB.
+    pub const fn for_responses() -> Self {
+        Self { bytes: Vec::new(), taken: 0, limit: MAX_RESPONSE }
+    }
+
+    /// Adds bytes. Take all messages before adding more.
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Whether no byte is left over.
+    pub const fn is_empty(&self) -> bool {
+        self.taken == self.bytes.len()
+    }
+
+    /// The next message, if all of it has come.
+    pub fn take<T: DeserializeOwned>(&mut self) -> Result<Option<T>, BadFrame> {
+        let Some((header, rest)) = self.bytes[self.taken..].split_first_chunk() else {
+            return Ok(None);
+        };
+        let length = u32::from_be_bytes(*header) as usize;
+        if length > self.limit {
+            return Err(BadFrame::TooLong(length, self.limit));
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        self.taken += HEADER + length;
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(body).with_human_readable();
+        deserializer.set_max_depth(MAX_DEPTH);
+        T::deserialize(&mut deserializer)
+            .map(Some)
+            .map_err(|error| BadFrame::Garbled(error.to_string()))
+    }
+}

@@ -1,0 +1,27 @@
+//! The messages between the madstack daemon and its clients, and the folder where they meet.
+//!
+//! A client sends [`Request`]s and gets [`Response`]s, each in one frame on a Unix stream socket.
+//! Programs use the `madstack` library, which speaks this for them.
+//!
+//! ```
+//! use madstack_protocol::{Decoder, Request, VERSION, encode};
+//!
+//! let mut bytes = Vec::new();
+//! encode(&Request::Hello { version: VERSION, session: None }, &mut bytes)?;
+//!
+//! let mut decoder = Decoder::for_requests();
+//! decoder.extend(&bytes);
+//! assert!(matches!(decoder.take()?, Some(Request::Hello { version: 1, .. })));
+//! # Ok::<(), madstack_protocol::BadFrame>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod folder;
+mod frame;
+mod message;
+mod report;
+
+pub use folder::RuntimeDir;
+pub use frame::{BadFrame, Decoder, encode};
+pub use message::{Answer, Handle, Question, Request, Response, Token, VERSION};
+pub use report::{Cursor, Entry, Failure, Party, PortStatus, Status};

@@ -1,0 +1,104 @@
+//! What each side says.
+
+use std::fmt;
+
+use mad_cm::{Connect, Lookup, Serves, Service};
+use mad_engine::{Decision, Key, Notice, Target};
+use mad_wire::Class;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cursor, Entry, Failure, PortStatus, Status};
+
+/// The newest version of the protocol. A daemon speaks every version up to its own.
+pub const VERSION: u32 = 1;
+
+/// One session's name for a listener, a connection or a question.
+///
+/// The client chooses odd numbers, and the daemon even ones for the requests that peers send.
+/// Each side counts upwards.
+pub type Handle = Key;
+
+/// The secret by which a client claims its session from a daemon's successor.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Token(pub [u64; 2]);
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+/// What a client says. Each can be said again without harm, which is how a session resumes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are the arguments of the engine's methods")]
+pub enum Request {
+    /// The first request: the newest version that the client speaks, and a session to resume.
+    Hello { version: u32, session: Option<Token> },
+    /// Listens. [`Response::Listening`] or a failure follows.
+    Listen { handle: Handle, service: Service, serves: Serves, backlog: usize },
+    /// Has a listener that served nothing take requests.
+    StartServing { handle: Handle, serves: Serves, backlog: usize },
+    /// Asks for a connection.
+    Connect { handle: Handle, target: Box<Target>, connect: Box<Connect> },
+    /// Asks for a service's datagram queue pair.
+    Lookup { handle: Handle, target: Box<Target>, lookup: Lookup },
+    /// Asks for the route to a target.
+    FindRoute { handle: Handle, target: Box<Target> },
+    /// Decides on a connection or a lookup.
+    Decide { handle: Handle, decision: Decision },
+    /// Gives a handle up. Its last notice still follows.
+    Close { handle: Handle },
+    /// Has the daemon report the handle as lost, unless it knows it.
+    Check { handle: Handle },
+    /// Asks about the daemon. [`Response::Answer`] follows.
+    Ask { handle: Handle, question: Question },
+}
+
+/// What the daemon says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Response {
+    /// The answer to Hello: the version that both speak, the session and whether it is the one
+    /// that was claimed, the class that the CM speaks on, and the ports.
+    Welcome { version: u32, session: Token, is_resumed: bool, class: Class, ports: Vec<PortStatus> },
+    /// The ports have changed.
+    Ports(Vec<PortStatus>),
+    /// A listener has its service, with an ephemeral port in place of port 0.
+    Listening { handle: Handle, service: Service },
+    /// Something happened to a handle. After a resume, the latest notice of each comes again.
+    Notice { handle: Handle, notice: Notice },
+    /// The answer to a question.
+    Answer { handle: Handle, answer: Answer },
+    /// Why the daemon ends this client. It closes the socket next.
+    Goodbye { reason: String },
+}
+
+/// A question about the daemon. Root, and the user that runs the daemon, see every user's
+/// connections; others see their own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Question {
+    /// Asks for nothing. The answer shows that all earlier requests have been taken.
+    Sync,
+    /// The counters and the sizes of the tables.
+    Status,
+    /// A page of listeners and connections, from here on.
+    Entries(Cursor),
+    /// The latest failures.
+    Failures,
+}
+
+/// The answer to the [`Question`] of the same name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the question describes each")]
+pub enum Answer {
+    Sync,
+    Status(Box<Status>),
+    /// The page, and where the next begins.
+    Entries(Vec<Entry>, Option<Cursor>),
+    /// The oldest comes first.
+    Failures(Vec<Failure>),
+}
