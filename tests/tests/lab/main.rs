@@ -5,3 +5,4 @@ mod decoder;
 mod harness;
 mod loss;
 mod ports;
+mod ulps;
