@@ -3,19 +3,21 @@
 
 mod commands;
 mod endpoint;
+mod inquiry;
 mod interrupt;
 mod ladder;
+mod logging;
 mod options;
 mod output;
 mod sweep;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
-use tracing::Level;
 
-use crate::commands::{counters, daemon, demo, discover, listen, ping, ports, query, run};
+use crate::commands::{
+    connections, counters, daemon, demo, discover, listen, ping, ports, query, run, stats,
+};
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
@@ -46,6 +48,10 @@ enum Command {
     Run(run::Args),
     /// Run the CM for all programs on this host
     Daemon(daemon::Args),
+    /// Show the daemon's counters
+    Stats(stats::Args),
+    /// List the daemon's listeners and connections, or the latest that failed
+    Connections(connections::Args),
     /// Read an attribute of an InfiniBand node, or records of the subnet administrator
     Query(query::Args),
     /// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
@@ -56,12 +62,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let program = Program::parse();
-    let level = [Level::WARN, Level::DEBUG, Level::TRACE][usize::from(program.verbose.min(2))];
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        .init();
+    if !matches!(program.command, Command::Daemon(_)) {
+        logging::start_for_command(program.verbose);
+    }
 
     let outcome = match program.command {
         Command::Demo(args) => demo::run(&args),
@@ -69,7 +72,9 @@ fn main() -> ExitCode {
         Command::Listen(args) => listen::run(&args),
         Command::Ping(args) => ping::run(&args),
         Command::Run(args) => run::run(&args),
-        Command::Daemon(args) => daemon::run(&args),
+        Command::Daemon(args) => daemon::run(&args, program.verbose),
+        Command::Stats(args) => stats::run(&args),
+        Command::Connections(args) => connections::run(&args),
         Command::Query(args) => query::run(&args),
         Command::Discover(args) => discover::run(&args),
         Command::Counters(args) => counters::run(&args),

@@ -49,6 +49,15 @@ pub(crate) fn note(message: impl Display) {
     let _ = writeln!(io::stderr().lock(), "madstack: {message}");
 }
 
+/// Text from outside, with all that could steer a terminal or begin a line spelled out.
+pub(crate) fn printable(text: &str) -> String {
+    let spell = |c: char| match c {
+        '"' | '\'' | '\\' => c.into(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
 /// Whether the reader of our output has all that it wants, as `head` has.
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use crate::folder::Folder;
 use crate::hub::Hub;
+use crate::publish::{Outlets, Publisher, Server};
 use crate::{Error, Settings};
 
 /// How often deadlines of clients are looked at, and the counters saved.
@@ -34,6 +35,8 @@ const STOP: u64 = u64::MAX - 1;
 #[derive(Debug)]
 pub struct Daemon {
     monitor: Monitor,
+    /// Before `folder`, so that it has ended when the lock is given up.
+    publisher: Option<Publisher>,
     folder: Folder,
     listener: UnixListener,
     epoll: Arc<Epoll>,
@@ -69,9 +72,13 @@ impl Monitor {
 
 impl Daemon {
     /// Takes the runtime folder and the ports, restores what a predecessor left, and opens the
-    /// socket. It fails if there are ports to serve and none can be had.
+    /// socket. The counter files are there when this returns.
+    ///
+    /// It fails if there are ports to serve and none can be had.
     pub fn start(settings: Settings) -> Result<Self, Error> {
         let folder = Folder::claim(RuntimeDir::new(settings.runtime_dir.clone()))?;
+        let server = settings.metrics_address.map(Server::start).transpose()?;
+        let metrics_file = settings.metrics_file.clone();
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             // With a lower limit, clients are refused sooner, and that is logged.
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
@@ -106,12 +113,18 @@ impl Daemon {
             .and(epoll.add(&stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP)))
             .map_err(Error::system("set up epoll"))?;
 
+        let outlets = Outlets::new(folder.dir.path(), hub.folder_alarm(), metrics_file, server);
         let monitor = Monitor { hub: Arc::new(Mutex::new(Some(hub))), stop: Arc::new(stop) };
         let driven = monitor.clone();
         let driver =
             move || driven.with(Hub::turn).map_or(ControlFlow::Break(()), ControlFlow::Continue);
         scheduler.start(Box::new(driver)).map_err(Error::system("start a thread"))?;
-        Ok(Self { monitor, folder, listener, epoll, scheduler, fabric })
+        let watched = monitor.clone();
+        let mut daemon =
+            Self { monitor, publisher: None, folder, listener, epoll, scheduler, fabric };
+        daemon.publisher =
+            Some(Publisher::start(outlets, move || watched.with(|hub| hub.status()))?);
+        Ok(daemon)
     }
 
     /// The runtime folder.
@@ -193,7 +206,8 @@ impl Daemon {
         }
     }
 
-    fn leave(&self) -> Result<(), Error> {
+    fn leave(mut self) -> Result<(), Error> {
+        self.publisher = None;
         let hub = self.monitor.hub.lock().take();
         if hub.is_some_and(|hub| !hub.leave())
             && let Err(error) = self.folder.vacate()

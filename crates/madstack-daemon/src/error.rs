@@ -1,6 +1,7 @@
 //! Why a daemon cannot start or go on.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use mad_engine::Cause;
@@ -26,6 +27,9 @@ pub enum Error {
 
     #[error("cannot serve any port: {0}")]
     NoPort(Cause),
+
+    #[error("cannot serve metrics on {address}: {cause}; choose another address or port")]
+    Metrics { address: SocketAddr, cause: io::Error },
 
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },

@@ -26,14 +26,17 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod client;
 mod daemon;
 mod error;
 mod folder;
 mod hub;
 mod journal;
+mod publish;
 mod settings;
 
 pub use daemon::{Daemon, Monitor};
 pub use error::Error;
+pub use publish::prometheus;
 pub use settings::{Quotas, Settings};

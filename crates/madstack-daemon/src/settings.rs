@@ -1,5 +1,6 @@
 //! What an operator can choose.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,6 +23,11 @@ pub struct Settings {
     pub return_time: Duration,
     /// How long a client may take over its hello, or over the rest of a frame: 10 s by default.
     pub frame_time: Duration,
+    /// The file of Prometheus metrics, if not `.metrics.prom`. A relative path starts at the
+    /// runtime folder.
+    pub metrics_file: Option<PathBuf>,
+    /// Where the metrics are served by HTTP, to anyone who can reach it. Nowhere by default.
+    pub metrics_address: Option<SocketAddr>,
 }
 
 impl Default for Settings {
@@ -34,6 +40,8 @@ impl Default for Settings {
             first_unprivileged_port: 1024,
             return_time: Duration::from_secs(600),
             frame_time: Duration::from_secs(10),
+            metrics_file: None,
+            metrics_address: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One module for each command: its `Args`, and `run`, which returns the exit status.
 
+pub(crate) mod connections;
 pub(crate) mod counters;
 pub(crate) mod daemon;
 pub(crate) mod demo;
@@ -9,3 +10,4 @@ pub(crate) mod ping;
 pub(crate) mod ports;
 pub(crate) mod query;
 pub(crate) mod run;
+pub(crate) mod stats;

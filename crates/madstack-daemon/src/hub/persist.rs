@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
 
 use mad_engine::Key;
 use mad_stats::Stats;
 
 use super::{Hub, Place, SessionId};
+use crate::alarm::Alarm;
 use crate::journal::{Journal, Kind, Record};
 
 /// A new file is begun when the old has this much, and this much for each entry that is alive.
@@ -31,6 +33,7 @@ pub(super) struct Persistence {
     /// After a failure, we try again only once a second.
     is_resting: bool,
     has_warned: bool,
+    alarm: Arc<Alarm>,
 }
 
 impl Persistence {
@@ -47,6 +50,7 @@ impl Persistence {
             copying: None,
             is_resting: false,
             has_warned: false,
+            alarm: Arc::default(),
         }
     }
 
@@ -81,14 +85,16 @@ impl Hub {
             Ok(()) => {}
             Err(error) => {
                 self.persistence.is_resting = true;
-                if !std::mem::replace(&mut self.persistence.has_warned, true) {
-                    tracing::warn!(
-                        "cannot write the journal: {error}; connections go on, but a restart would \
-                         lose the newest until the runtime folder is writable again"
-                    );
-                }
+                self.persistence.has_warned = true;
+                let (alarm, effect) = (&self.persistence.alarm, Alarm::RUNTIME_FOLDER);
+                alarm.raise(format_args!("cannot write the journal: {error}; {effect}"));
             }
         }
+    }
+
+    /// The one warning for all who write to the runtime folder.
+    pub(crate) fn folder_alarm(&self) -> Arc<Alarm> {
+        Arc::clone(&self.persistence.alarm)
     }
 
     fn try_save(&mut self) -> io::Result<()> {
