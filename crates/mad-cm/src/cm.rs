@@ -156,6 +156,12 @@ impl Cm {
         self.source_ports.search_again();
     }
 
+    /// Makes the calls that follow those of `caller`. Callers take turns in a peer's window, so
+    /// one with many messages waiting does not hold up the others.
+    pub const fn queue_as(&mut self, caller: u64) {
+        self.outbox.pacer.caller = caller;
+    }
+
     /// Where a connection stands. `None` once it is released.
     pub fn state(&self, id: CommId) -> Option<State> {
         self.connections.get(id).map(|connection| connection.state)

@@ -76,7 +76,7 @@ pub(crate) struct Outbox {
     /// A connection waits for one answer at a time.
     unanswered: HashMap<CommId, Unanswered>,
     timers: Timers<CommId>,
-    pacer: Pacer,
+    pub(crate) pacer: Pacer,
     jitter: fastrand::Rng,
     last_tid: u32,
 }

@@ -29,6 +29,8 @@ impl From<&Address> for Peer {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     pub(crate) peer: Peer,
+    /// Its place in the line: by round, and then by age.
+    round: u64,
     number: u64,
 }
 
@@ -37,7 +39,23 @@ pub(crate) struct Ticket {
 struct Lane {
     /// When each request that has left gives up its place.
     flying: BTreeMap<u64, Instant>,
-    waiting: BTreeMap<u64, CommId>,
+    /// By round and number, with the caller. Each caller has one message in a round.
+    waiting: BTreeMap<(u64, u64), (CommId, u64)>,
+    /// The round of the message that left last.
+    round: u64,
+    /// The last round of each caller that waits, and how many of its messages do.
+    callers: BTreeMap<u64, (u64, usize)>,
+}
+
+impl Lane {
+    fn leave_line(&mut self, place: (u64, u64)) -> Option<CommId> {
+        let (id, caller) = self.waiting.remove(&place)?;
+        match self.callers.get_mut(&caller) {
+            Some((_, count)) if *count > 1 => *count -= 1,
+            _ => drop(self.callers.remove(&caller)),
+        }
+        Some(id)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -47,24 +65,30 @@ pub(crate) struct Pacer {
     /// For each lane with a queue, when its oldest request gives up its place.
     stalls: Timers<Peer>,
     issued: u64,
+    /// Whose messages are being put in line.
+    pub(crate) caller: u64,
 }
 
 impl Pacer {
     pub(crate) fn new(window: usize) -> Self {
-        Self { window: window.max(1), lanes: HashMap::new(), stalls: Timers::default(), issued: 0 }
+        let (lanes, stalls) = Default::default();
+        Self { window: window.max(1), lanes, stalls, issued: 0, caller: 0 }
     }
 
     pub(crate) fn enqueue(&mut self, peer: Peer, id: CommId) -> Ticket {
         self.issued += 1;
-        self.lanes.entry(peer).or_default().waiting.insert(self.issued, id);
-        Ticket { peer, number: self.issued }
+        let lane = self.lanes.entry(peer).or_default();
+        let (round, count) = lane.callers.entry(self.caller).or_insert((lane.round, 0));
+        (*round, *count) = (*round + 1, *count + 1);
+        lane.waiting.insert((*round, self.issued), (id, self.caller));
+        Ticket { peer, round: *round, number: self.issued }
     }
 
     /// Frees a place in the window or in the queue, if `ticket` still holds one.
     pub(crate) fn release(&mut self, ticket: Ticket) {
         if let Some(lane) = self.lanes.get_mut(&ticket.peer) {
             lane.flying.remove(&ticket.number);
-            lane.waiting.remove(&ticket.number);
+            lane.leave_line((ticket.round, ticket.number));
         }
     }
 
@@ -75,10 +99,12 @@ impl Pacer {
             oldest.remove();
         }
         if lane.flying.len() < self.window
-            && let Some((number, id)) = lane.waiting.pop_first()
+            && let Some(&(round, number)) = lane.waiting.keys().next()
+            && let Some(id) = lane.leave_line((round, number))
         {
+            lane.round = round;
             lane.flying.insert(number, now + MAX_HOLD);
-            return Some((id, Ticket { peer, number }));
+            return Some((id, Ticket { peer, round, number }));
         }
         match lane.flying.values().next() {
             Some(&until) if !lane.waiting.is_empty() => self.stalls.set(peer, until),

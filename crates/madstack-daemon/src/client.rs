@@ -38,6 +38,10 @@ pub(crate) struct Client {
     written: usize,
     /// The length of each queued response, and the handle that ends with it.
     queued: VecDeque<(usize, Option<Handle>)>,
+    /// How many at the front of those count against no quota.
+    excused: usize,
+    /// Whether the socket was too full for the last flush.
+    is_blocked: bool,
     interest: EpollFlags,
 }
 
@@ -62,6 +66,8 @@ impl Client {
             output: Vec::new(),
             written: 0,
             queued: VecDeque::new(),
+            excused: 0,
+            is_blocked: false,
             interest: EpollFlags::EPOLLIN,
         })
     }
@@ -88,7 +94,18 @@ impl Client {
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.queued.len()
+        self.queued.len() - self.excused
+    }
+
+    /// Takes all that is queued now out of [`Self::queued`], and returns how much that was.
+    pub(crate) fn excuse_queued(&mut self) -> usize {
+        let counted = self.queued();
+        self.excused = self.queued.len();
+        counted
+    }
+
+    pub(crate) const fn is_blocked(&self) -> bool {
+        self.is_blocked
     }
 
     pub(crate) const fn is_stalled(&self) -> bool {
@@ -120,7 +137,9 @@ impl Client {
             left -= *length;
             ended.extend(*ends);
             self.queued.pop_front();
+            self.excused = self.excused.saturating_sub(1);
         }
+        self.is_blocked = self.written < self.output.len();
         if self.written > self.output.len() / 2 {
             self.output.drain(..std::mem::take(&mut self.written));
         }

@@ -110,6 +110,8 @@ impl Engine {
         self.claim_cm(route.path.port)?;
         let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
         let asked = Asked { service: routing.target.service, question: routing.question };
+        // The route may have come long after the call.
+        self.cm.queue_as(routing.client);
         let id = match &routing.purpose {
             Purpose::Connect(connect) => {
                 let queue_pair = (route.path.port.guid, connect.offer.qpn);

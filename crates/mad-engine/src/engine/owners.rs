@@ -16,6 +16,7 @@ type QueuePair = (Guid, Qpn);
 #[derive(Debug, Default)]
 pub(super) struct Owners {
     pub(super) caller: Option<u32>,
+    pub(super) client: u64,
     /// The user, and how many of its connections name the queue pair.
     by_queue_pair: HashMap<QueuePair, (u32, u32)>,
     by_key: HashMap<Key, QueuePair>,
@@ -50,9 +51,10 @@ impl Owners {
 }
 
 impl Engine {
-    /// Makes the calls that follow those of `user`, who cannot name a queue pair while it is in
-    /// another user's connection.
-    pub const fn act_for(&mut self, user: u32) {
-        self.owners.caller = Some(user);
+    /// Makes the calls that follow those of one `client` of `user`. A user cannot name a queue pair
+    /// while it is in another user's connection, and clients take turns in a peer's window.
+    pub const fn act_for(&mut self, user: u32, client: u64) {
+        (self.owners.caller, self.owners.client) = (Some(user), client);
+        self.cm.queue_as(client);
     }
 }

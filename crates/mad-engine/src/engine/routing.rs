@@ -23,6 +23,7 @@ pub(super) struct Routing {
     /// The question that the path answers, if it comes from the SA.
     pub(super) question: Option<Question>,
     pub(super) user: Option<u32>,
+    pub(super) client: u64,
     source: Option<IpAddr>,
     began: Instant,
 }
@@ -79,6 +80,7 @@ impl Engine {
                 purpose,
                 question: None,
                 user: engine.owners.caller,
+                client: engine.owners.client,
                 source: None,
                 began,
             };

@@ -37,8 +37,10 @@ impl Hub {
         let Some(client) = self.clients.get_mut(&id) else { return };
         self.touched.insert(id);
         let is_there = client.has_leftovers || client.is_stalled() || client.read();
+        let mut has_asked = false;
         while let Some(client) = self.clients.get_mut(&id) {
-            client.has_leftovers = client.is_stalled();
+            // A question can take as long as hundreds of other requests, so it ends the round.
+            client.has_leftovers = client.is_stalled() || (has_asked && !client.input.is_empty());
             let request = match client.has_leftovers {
                 true => return client.due_since = None,
                 false => client.input.take(),
@@ -56,6 +58,7 @@ impl Hub {
                 }
                 (Ok(Some(request)), session) => {
                     client.due_since = None;
+                    has_asked = matches!(request, Request::Ask { .. });
                     match (request, session) {
                         (Request::Hello { version, session }, None) => {
                             self.greet(id, version, session)
@@ -115,6 +118,9 @@ impl Hub {
             None,
         );
         self.catch_up(session);
+        // However much that is, it does not show that the client is slow.
+        let excused = self.clients.get_mut(&id).map_or(0, Client::excuse_queued);
+        self.usage(uid).queued_events -= excused;
         Ok(())
     }
 
@@ -142,7 +148,7 @@ impl Hub {
 
     pub(super) fn add_session(&mut self, session: SessionId, owner: Owner) {
         self.by_token.extend(owner.token.map(|token| (token, session)));
-        self.sessions.insert(session, Session { owner, client: None, entries: 0 });
+        self.sessions.insert(session, Session { owner, client: None, entries: 0, missed: 0 });
     }
 
     pub(super) fn queue(&mut self, id: ClientId, response: &Response, ends: Option<Handle>) {
@@ -172,12 +178,15 @@ impl Hub {
     }
 
     /// Whether a session's client, or its user, has so much to read that it must get no new work.
+    /// A client that keeps up does not suffer for its user's others.
     pub(super) fn is_behind(&self, session: SessionId) -> bool {
-        let (Session { owner, client, .. }, quota) =
+        let (Session { owner, client, missed, .. }, quota) =
             (&self.sessions[&session], self.settings.quotas.queued_events);
-        let Some(client) = client.and_then(|id| self.clients.get(&id)) else { return false };
+        let Some(client) = client.and_then(|id| self.clients.get(&id)) else {
+            return *missed >= quota.div_ceil(8);
+        };
         let is_users_fault = self.users.get(&owner.uid).is_some_and(|it| it.queued_events >= quota);
-        is_users_fault || client.queued() >= quota.div_ceil(8)
+        (is_users_fault && client.is_blocked()) || client.queued() >= quota.div_ceil(8)
     }
 
     /// Ends a client that has gone, or for a reason. Its peers get what they are owed.
@@ -200,6 +209,7 @@ impl Hub {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.client = None;
         session.owner.token.take().map(|token| self.by_token.remove(&token));
+        self.engine.act_for(session.owner.uid, id);
         self.persistence.session_changed(id);
         for place in self.places_of(id) {
             match self.entries[&place].key {
@@ -218,7 +228,7 @@ impl Hub {
             self.sessions.get(&id)
         {
             self.sessions.remove(&id);
-            self.persistence.session_changed(id);
+            self.persistence.session_removed(id);
             self.forget_user_if_idle(uid);
         }
     }

@@ -62,6 +62,8 @@ struct Session {
     owner: Owner,
     client: Option<ClientId>,
     entries: usize,
+    /// The events that its client has missed by being away.
+    missed: usize,
 }
 
 #[derive(Debug)]
@@ -213,8 +215,10 @@ impl Hub {
 
     /// Queues a response for a session's client. One that is away is told when it returns.
     fn tell(&mut self, session: SessionId, response: &Response, ends: Option<Handle>) {
-        if let Some(client) = self.sessions.get(&session).and_then(|session| session.client) {
-            self.queue(client, response, ends);
+        match self.sessions.get_mut(&session) {
+            Some(&mut Session { client: Some(client), .. }) => self.queue(client, response, ends),
+            Some(away) => away.missed += 1,
+            None => {}
         }
     }
 }

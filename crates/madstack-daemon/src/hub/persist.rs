@@ -70,6 +70,15 @@ impl Persistence {
     pub(super) fn session_changed(&mut self, session: SessionId) {
         self.sessions.insert(session);
     }
+
+    /// One that came and went while the journal failed is nothing to it, and must not pile up.
+    pub(super) fn session_removed(&mut self, session: SessionId) {
+        if session <= self.last_saved_session {
+            self.sessions.insert(session);
+        } else {
+            self.sessions.remove(&session);
+        }
+    }
 }
 
 impl Hub {
@@ -150,8 +159,6 @@ impl Hub {
             this.stats = self.engine.stats();
             this.journal.add(&Record::Counters(this.stats.clone()));
         }
-        // One that came and went while the journal failed is nothing to it, and must not pile up.
-        this.sessions.retain(|id| self.sessions.contains_key(id) || *id <= this.last_saved_session);
         for &id in &this.sessions {
             let owner = self.sessions.get(&id).map(|session| session.owner);
             this.journal

@@ -16,7 +16,7 @@ impl Hub {
         session: SessionId,
         request: Request,
     ) -> Result<(), &'static str> {
-        self.engine.act_for(self.owner(session).uid);
+        self.engine.act_for(self.owner(session).uid, session);
         match request {
             Request::Listen { handle, service, serves, backlog } => {
                 let kind = Kind::Listener { service, serves, backlog };
@@ -106,11 +106,11 @@ impl Hub {
         ask: impl FnOnce(&mut Engine) -> Key,
     ) -> Result<(), &'static str> {
         self.open(place, kind, |hub| {
-            // Servers such as NFS trust a low source port. Whoever names an IP port by its service
-            // ID writes the IP CM header, and so the source port, itself.
+            // Servers such as NFS trust a low source port. Whoever names an IP port in any other
+            // way than by address writes the IP CM header, and so the source port, itself.
             let source_port = match target.service() {
-                Service::Id(id) if id.to_port().is_some() => Some(0),
-                _ => target.source().map(|source| source.port()).filter(|&port| port != 0),
+                Service::Ip(..) => target.source().map(|it| it.port()).filter(|&port| port != 0),
+                other => other.id().to_port().map(|_| 0),
             };
             hub.check_privilege(place.0, source_port)?;
             Ok((ask(&mut hub.engine), None))

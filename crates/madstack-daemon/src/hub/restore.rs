@@ -111,7 +111,7 @@ impl Hub {
     }
 
     fn restore(&mut self, place: Place, mut about: About, saved: Option<Box<SavedExchange>>) {
-        self.engine.act_for(self.owner(place.0).uid);
+        self.engine.act_for(self.owner(place.0).uid, place.0);
         let key = match about.kind {
             Kind::Listener { service, serves, backlog } => self.engine.restore_listener(
                 service,
