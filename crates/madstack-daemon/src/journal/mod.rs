@@ -1,10 +1,13 @@
 //! The files from which a successor takes over.
 //!
-//! `.journal.N` begins with a line that has its version. Each record follows as a length of 32
-//! bits, big-endian, and MessagePack. The files are read in the order of their numbers. Nothing is
-//! synced: the journal must outlast its process, and when the host goes, so do the connections.
+//! `.journal.N` begins with a line that has its version. Each record follows as a length and a
+//! CRC of 32 bits each, big-endian, and MessagePack. The files are read in the order of their
+//! numbers. Nothing is synced: the journal must outlast its process, and when the host goes, so do
+//! the connections.
 
 mod record;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
@@ -19,6 +22,8 @@ use crate::Error;
 
 const PREFIX: &str = ".journal.";
 const HEADER: &[u8] = b"madstack journal 1\n";
+/// The length and the CRC.
+const RECORD_HEAD: usize = 8;
 /// The counters of 256 ports fit.
 const MAX_RECORD: usize = 1 << 20;
 /// Room that is taken ahead, so that a disk that fills leaves us some thousands of records.
@@ -96,14 +101,15 @@ impl Journal {
     /// Adds a record to the batch.
     pub(crate) fn add(&mut self, record: &Record) {
         let start = self.batch.len();
-        self.batch.extend([0; 4]);
+        self.batch.extend([0; RECORD_HEAD]);
         // Only as text does an IPv6 address keep its scope.
         match record
             .serialize(&mut rmp_serde::Serializer::new(&mut self.batch).with_human_readable())
         {
             Ok(()) => {
-                let length = (self.batch.len() - start - 4) as u32;
-                self.batch[start..][..4].copy_from_slice(&length.to_be_bytes());
+                let (head, body) = self.batch[start..].split_at_mut(RECORD_HEAD);
+                head[..4].copy_from_slice(&(body.len() as u32).to_be_bytes());
+                head[4..].copy_from_slice(&crc32fast::hash(body).to_be_bytes());
             }
             Err(error) => {
                 self.batch.truncate(start);
@@ -144,14 +150,16 @@ fn read(path: &Path, take: &mut impl FnMut(Record)) -> Result<(), Error> {
         return Err(Error::Journal { path: path.into() });
     }
     // A record that is cut short was being written at the kill, so nobody has acted on it.
-    while next(&mut bytes, 4)? == 4 {
-        let length = bytes.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
+    while next(&mut bytes, RECORD_HEAD)? == RECORD_HEAD {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u32::from(byte));
+        let (length, crc) = (number(&bytes[..4]) as usize, number(&bytes[4..]));
         if length <= MAX_RECORD && next(&mut bytes, length)? < length {
             break;
         }
         let mut deserializer = rmp_serde::Deserializer::from_read_ref(&bytes).with_human_readable();
-        match Record::deserialize(&mut deserializer) {
-            Ok(record) if length <= MAX_RECORD => take(record),
+        let is_whole = length <= MAX_RECORD && crc32fast::hash(&bytes) == crc;
+        match is_whole.then(|| Record::deserialize(&mut deserializer)) {
+            Some(Ok(record)) => take(record),
             _ => {
                 tracing::warn!("{path:?} is damaged; connections after that point are lost");
                 break;
