@@ -77,6 +77,12 @@ pub enum Failure {
     /// A transfer made no progress for [`Limits::stall_time`](crate::Limits::stall_time).
     #[error("the RMPP transfer made no progress for {0:?}")]
     Stalled(Duration),
+    /// A transfer with an IPv4 GID stalled, as each does whose other end is the kernel's RMPP.
+    #[error(
+        "the RMPP transfer made no progress for {0:?}; over IPv4 the kernel's RMPP misses every \
+         ACK and response, so use the peer's IPv6 address"
+    )]
+    StalledOverIpv4(Duration),
     /// A transfer outlasted [`Limits::transfer_time`](crate::Limits::transfer_time).
     #[error("the RMPP transfer took longer than its limit of {0:?}")]
     TooSlow(Duration),

@@ -189,3 +189,39 @@ fn over_ipv4_a_response_uses_rmpp_and_a_timeout_names_the_cause() {
     run_out(&mut dispatcher);
     assert!(failure(&mut dispatcher).to_string().ends_with("use the peer's IPv6 address"));
 }
+
+#[test]
+fn a_stall_over_ipv4_names_the_cause() {
+    let gid = Gid::from(std::net::IpAddr::from([192, 0, 2, 1]));
+    let peer = Address::global(PORT, GidEntry::new(0, gid, GidKind::RoceV2, 1), gid);
+    let (mut server, get) = (Dispatcher::new(0), mad(SA, Method::GET));
+    server.respond_with_body(START, peer, &get, get, vec![7; 450]).unwrap();
+    run_out(&mut server);
+    assert_eq!(failure(&mut server), Failure::StalledOverIpv4(ms(10_000)));
+}
+
+#[test]
+fn a_timeout_repeats_the_gaps_and_not_the_window() {
+    let (mut client, head) = (Dispatcher::new(0), mad(SA, Method::SET));
+    client.request_with_body(START, PEER, head, vec![7; 100_000], Patience::default()).unwrap();
+    let first = sent(&mut client)[0].mad;
+    let numbers = |client: &mut Dispatcher| -> Vec<u32> {
+        sent(client).iter().map(|transmit| transmit.mad.rmpp_header().segment_number()).collect()
+    };
+    let ack = |client: &mut Dispatcher, now, number, window_last| {
+        client.handle_mad(now, &PEER, &with(first, 0x82, RmppHeader::ack(number, window_last)));
+        numbers(client)
+    };
+    assert_eq!(ack(&mut client, START, 1, 65), Vec::from_iter(2..=65));
+
+    // Segments 10 and 30 to 34 are lost, and the peer answers as Linux does.
+    let now = client.poll_timeout().unwrap();
+    client.handle_timeout(now);
+    assert_eq!(numbers(&mut client), [2, 1]);
+    assert_eq!(ack(&mut client, now, 9, 65), [10, 9]);
+    assert_eq!(ack(&mut client, now, 9, 65), []);
+    assert_eq!(ack(&mut client, now, 29, 65), [30, 29]);
+    assert_eq!(ack(&mut client, now, 30, 65), [31, 32, 30]);
+    assert_eq!(ack(&mut client, now, 32, 65), [33, 34, 35, 36, 32]);
+    assert_eq!(ack(&mut client, now, 65, 129), Vec::from_iter(66..=129));
+}

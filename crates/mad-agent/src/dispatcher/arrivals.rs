@@ -4,6 +4,7 @@ use mad_stats::DropReason;
 use mad_wire::rmpp::RmppType;
 use mad_wire::{Mad, MadHeader, Method, Status};
 
+use crate::peer::Peer;
 use crate::rmpp::{self, Key, Outcome};
 use crate::transactions::Phase;
 use crate::{Address, Body, Dispatcher, Event, Failure, Instant, Registration};
@@ -107,13 +108,18 @@ impl Dispatcher {
                 }
             }
             Some(Outcome::Failed(transaction, to, cause)) => {
-                match (self.transactions.get_mut(transaction).map(|found| found.phase), cause) {
-                    (None, cause) => {
-                        self.out.events.push_back(Event::Failed { transaction, to, cause });
-                    }
+                let phase = self.transactions.get_mut(transaction).map(|found| found.phase);
+                let cause = match cause {
                     // Until the peer is heard, the transaction's own patience decides.
-                    (Some(Phase::Sent), Failure::Stalled(_)) => {}
-                    (Some(_), cause) => self.fail(now, transaction, cause),
+                    Failure::Stalled(_) if phase == Some(Phase::Sent) => return,
+                    Failure::Stalled(time) if Peer::at(&to).is_ipv4() => {
+                        Failure::StalledOverIpv4(time)
+                    }
+                    cause => cause,
+                };
+                match phase {
+                    None => self.out.events.push_back(Event::Failed { transaction, to, cause }),
+                    Some(_) => self.fail(now, transaction, cause),
                 }
             }
         }

@@ -1,5 +1,11 @@
 //! Sending one message in segments.
+//!
+//! Linux keeps segments that come out of order, and reports no gap. Only a segment that it has
+//! acknowledged before draws an early ACK. So after a timeout, two are repeated: the first
+//! unacknowledged one fills the gap, and the one before it draws the ACK that shows the next gap.
+//! Repeating the window would swamp a peer that was merely slow.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,8 +34,11 @@ pub(crate) struct Sender {
     count: u32,
     acked: u32,
     window_last: u32,
-    next: u32,
     highest_sent: u32,
+    /// The highest segment sent before the last timeout. An ACK of less shows another gap.
+    suspect_until: u32,
+    /// The segments of the last repair.
+    repaired: Range<u32>,
     /// Since the last progress.
     timeouts: u32,
     /// Whether the segment after `acked` was repeated.
@@ -54,8 +63,9 @@ impl Sender {
             response_timeout: None,
             acked: 0,
             window_last: 1,
-            next: 1,
             highest_sent: 0,
+            suspect_until: 0,
+            repaired: 0..0,
             timeouts: 0,
             has_repeated: false,
         }
@@ -70,15 +80,14 @@ impl Sender {
     }
 
     fn has_unsent(&self) -> bool {
-        self.next <= self.window_last.min(self.count)
+        self.highest_sent < self.window_last.min(self.count)
     }
 
     /// Sends what the window allows, and says when [`Self::wake`] is due.
     pub(super) fn pump(&mut self, now: Instant, limits: &Limits, out: &mut Outbox) -> Instant {
         for _ in 0..BURST {
             if self.has_unsent() {
-                self.send_segment(self.next, out);
-                self.next += 1;
+                self.send_segment(self.highest_sent + 1, out);
             }
         }
         let first_wait = limits.ack_timeout.max(PAUSE);
@@ -87,14 +96,25 @@ impl Sender {
         (now + if self.has_unsent() { PAUSE } else { wait }).min(self.clock.expiry(limits))
     }
 
-    /// Goes back to the first unacknowledged segment, unless this was only a pause.
-    pub(super) fn wake(&mut self) {
+    /// Begins a repair, unless this was only a pause.
+    pub(super) fn wake(&mut self, out: &mut Outbox) {
         if !self.has_unsent() {
-            // If the window is shut, a duplicate draws the ACK that opens it.
-            self.next = (self.acked + 1).min(self.window_last);
             self.timeouts += 1;
-            self.has_repeated = true;
+            self.suspect_until = self.highest_sent;
+            self.repair(1, out);
         }
+    }
+
+    /// Repeats up to `length` segments from the first unacknowledged one, and draws an ACK.
+    fn repair(&mut self, length: u32, out: &mut Outbox) {
+        // If the window is shut, a duplicate draws the ACK that opens it.
+        let first = (self.acked + 1).min(self.highest_sent);
+        let last = (self.acked + length).min(self.highest_sent);
+        (first..=last).for_each(|number| self.send_segment(number, out));
+        if last < self.highest_sent {
+            self.send_segment(self.acked.max(1), out);
+        }
+        (self.repaired, self.has_repeated) = (first..last + 1, true);
     }
 
     /// Takes an ACK, and says whether it was news.
@@ -117,8 +137,13 @@ impl Sender {
         self.window_last = self.window_last.max(window_last);
         if number > self.acked {
             (self.acked, self.timeouts, self.has_repeated) = (number, 0, false);
-            self.next = self.next.max(number + 1);
             self.clock.progressed = now;
+            if number < self.suspect_until {
+                // A gap that outlasts a repair is a long one, or the peer keeps nothing out of order.
+                let is_long = number + 1 == self.repaired.end;
+                let length = if is_long { 2 * self.repaired.len() as u32 } else { 1 };
+                self.repair(length.min(BURST), out);
+            }
         } else if !is_news && !self.has_repeated && (1..self.highest_sent).contains(&number) {
             // The same ACK again: the receiver has seen a gap.
             self.has_repeated = true;

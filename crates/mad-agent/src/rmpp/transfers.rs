@@ -294,7 +294,7 @@ impl Transfers {
                 clock.check(now, limits).map(|()| clock.expiry(limits))
             }
             Transfer::Out(sender) => sender.clock.check(now, limits).map(|()| {
-                sender.wake();
+                sender.wake(out);
                 sender.pump(now, limits, out)
             }),
         };
