@@ -8,8 +8,8 @@
  * Its attribute modifier is the size of the response's body; 0 asks for a plain GetResp.
  * The server answers a wrong body with status 0x001c, and exits with 1 in the end.
  *
- * The kernel uses TIMEOUT_MS both as the wait for an ACK (2 s at most) and as the wait for all of
- * the response. So under loss a long request wants a short one, and a long response a long one.
+ * The kernel waits TIMEOUT_MS for all of the response, and 2 s for an ACK. It must be above 2000:
+ * with less, the kernel repeats nothing after the first ACK, and one lost segment stalls it.
  */
 #include <arpa/inet.h>
 #include <endian.h>
@@ -27,7 +27,7 @@
 
 enum { CLASS = 0x30, OUI = 0x001405, ATTRIBUTE = 0xff00, MAX_BODY = 8 << 20 };
 enum { GET = 0x01, SET = 0x02, GET_RESP = 0x81, ACTIVE = 1, BAD_VALUE = 0x1c };
-enum { HEADERS = 40, PLAIN_BODY = 216, RETRIES = 20, ATTEMPTS = 3, SERVER_ACK_MS = 100 };
+enum { HEADERS = 40, PLAIN_BODY = 216, RETRIES = 20, ATTEMPTS = 3, PATIENCE_S = 400 };
 
 static struct {
 	struct ib_user_mad_hdr umad;
@@ -121,7 +121,7 @@ static int serve(double seconds)
 		printf("received %zd bytes, %s\n", size, is_right ? "right" : "WRONG");
 		failed |= !is_right;
 		packet.status = htobe16(is_right ? 0 : BAD_VALUE);
-		send_packet(GET_RESP, reply, reply ? SERVER_ACK_MS : 0);
+		send_packet(GET_RESP, reply, 0);
 	}
 	return failed;
 }
@@ -155,7 +155,7 @@ static int ask(int gid_index, const char *address, size_t size, size_t reply, un
 		packet.modifier = htobe32(reply);
 		packet.oui = htobe32(OUI);
 		send_packet(size ? SET : GET, size, timeout_ms);
-		ssize_t got = receive_packet(now() + 120);
+		ssize_t got = receive_packet(now() + PATIENCE_S);
 		if (got < 0)
 			continue;
 		int is_right = !packet.status && (!reply || ((size_t)got == reply && body_is_right(got)));

@@ -21,6 +21,7 @@
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
 //! | `sidr-peer serve PORT COUNT`, `sidr-peer ask ADDRESS PORT TEXT` | SIDR on the kernel's CM |
+//! | `rmpp-peer`, `rmpp-madstack` | Move long messages by the kernel's RMPP, and by ours |
 //!
 //! The programs and examples in [`paths::release`] are on the `PATH` too, as they were last built.
 //! A bare `wait` hides the status of a background job: use `wait $!`.

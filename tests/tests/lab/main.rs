@@ -5,4 +5,5 @@ mod decoder;
 mod harness;
 mod loss;
 mod ports;
+mod rmpp;
 mod ulps;
