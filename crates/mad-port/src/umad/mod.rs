@@ -9,6 +9,7 @@ mod ports;
 mod preload;
 mod reactor;
 mod receive;
+mod relay;
 mod send;
 mod sysfs;
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{io, mem, thread};
+use std::{fmt, io, mem, thread};
 
 use mad_agent::Instant;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use umad_sys::Readiness;
 
 use super::device::Device;
+use super::relay::{self, Relay};
 use crate::{Driver, Scheduler};
 
 /// Nothing can interrupt the preload's `poll`, so this is how late a wake can be there.
@@ -44,9 +45,23 @@ struct Shared {
     epoll: Epoll,
     wake: EventFd,
     state: AtomicU8,
+    /// Whoever holds this waits for the descriptors, and gives the driver its turn.
+    wheel: Mutex<Option<Wheel>>,
+    relay: Relay,
     ready: Mutex<Vec<(Token, Readiness)>>,
     /// The one device of ibsim's preload, which epoll does not know.
     preloaded: OnceLock<(Token, Arc<dyn Device>)>,
+}
+
+struct Wheel {
+    driver: Driver,
+    next_turn: Option<Instant>,
+}
+
+impl fmt::Debug for Wheel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wheel").field("next_turn", &self.next_turn).finish_non_exhaustive()
+    }
 }
 
 impl Reactor {
@@ -62,6 +77,8 @@ impl Reactor {
             epoll,
             wake,
             state: AtomicU8::new(RUNNING),
+            wheel: Mutex::default(),
+            relay: Relay::default(),
             ready: Mutex::default(),
             preloaded: OnceLock::new(),
         })))
@@ -135,18 +152,28 @@ impl Reactor {
         *self.0.ready.lock() = ready;
     }
 
-    fn run(&self, mut driver: Driver) {
-        let state = &self.0.state;
-        while let Some(next_turn) = driver().continue_value() {
-            let is_woken = state.swap(SLEEPING, Ordering::AcqRel) == WOKEN;
-            self.wait(match next_turn {
-                _ if is_woken => Duration::ZERO,
-                Some(at) => at - self.now(),
-                None => Duration::MAX,
-            });
-            // A swap, so that the turn sees all that was done before a wake which it absorbs.
-            state.swap(RUNNING, Ordering::AcqRel);
+    /// Waits until the driver's turn has come, but not past `limit`, and gives it that turn.
+    /// `false` once it has ended.
+    pub(super) fn lap(&self, limit: Option<Instant>) -> bool {
+        let (state, mut wheel) = (&self.0.state, self.0.wheel.lock());
+        let Some(Wheel { driver, next_turn }) = &mut *wheel else { return false };
+        let is_woken = state.swap(SLEEPING, Ordering::AcqRel) == WOKEN;
+        self.wait(match next_turn.iter().chain(&limit).min() {
+            _ if is_woken => Duration::ZERO,
+            Some(&at) => at - self.now(),
+            None => Duration::MAX,
+        });
+        // A swap, so that the turn sees all that was done before a wake which it absorbs.
+        state.swap(RUNNING, Ordering::AcqRel);
+        match driver().continue_value() {
+            Some(next) => *next_turn = next,
+            None => *wheel = None,
         }
+        wheel.is_some()
+    }
+
+    pub(super) fn relay(&self) -> &Relay {
+        &self.0.relay
     }
 }
 
@@ -157,7 +184,13 @@ impl Scheduler for Reactor {
 
     fn start(&self, driver: Driver) -> io::Result<()> {
         let reactor = self.clone();
-        thread::Builder::new().name("madstack".into()).spawn(move || reactor.run(driver)).map(drop)
+        let run = move || {
+            *reactor.0.wheel.lock() = Some(Wheel { driver, next_turn: Some(Instant::ZERO) });
+            while reactor.lap(None) {
+                reactor.relay().stand_by(&reactor);
+            }
+        };
+        thread::Builder::new().name("madstack".into()).spawn(run).map(drop)
     }
 
     fn wake(&self) {
@@ -174,23 +207,7 @@ impl Scheduler for Reactor {
         deadline: Option<Instant>,
         poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> bool {
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        while poll(&mut Context::from_waker(&waker)).is_pending() {
-            match deadline.map(|deadline| deadline - self.now()) {
-                Some(Duration::ZERO) => return false,
-                Some(left) => thread::park_timeout(left),
-                None => thread::park(),
-            }
-        }
-        true
-    }
-}
-
-struct Unpark(thread::Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        relay::block(self, deadline, poll)
     }
 }
 
