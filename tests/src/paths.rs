@@ -13,11 +13,11 @@ pub fn target() -> PathBuf {
     chosen("CARGO_TARGET_DIR").unwrap_or_else(|| workspace().join("target"))
 }
 
-/// The folder of the release-built programs. `tests/run build` brings them up to date.
-///
-/// `MADSTACK_PROGRAMS=target/debug` has the tests run those of another folder.
+/// The folder of the programs that were built like the caller: debug for the tests, and release
+/// for the benchmarks. `MADSTACK_PROGRAMS=target/release` chooses another.
 pub fn release() -> PathBuf {
-    chosen("MADSTACK_PROGRAMS").unwrap_or_else(|| target().join("release"))
+    let profile = if cfg!(debug_assertions) { "debug" } else { "release" };
+    chosen("MADSTACK_PROGRAMS").unwrap_or_else(|| target().join(profile))
 }
 
 /// The program or example of this name in [`release`]. Panics if it has not been built.
@@ -25,7 +25,7 @@ pub fn release() -> PathBuf {
 pub fn program(name: &str) -> PathBuf {
     let places = [release().join(name), release().join("examples").join(name)];
     let Some(program) = places.into_iter().find(|path| path.is_file()) else {
-        panic!("{} has no {name}: `tests/run build` builds it", release().display())
+        panic!("{} has no {name}: `tests/run` builds it", release().display())
     };
     program
 }
