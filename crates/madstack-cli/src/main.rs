@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::commands::{
-    connections, counters, daemon, demo, discover, listen, ping, ports, query, run, stats,
+    connections, counters, daemon, demo, discover, doctor, listen, ping, ports, query, run, stats,
 };
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
@@ -52,6 +52,8 @@ enum Command {
     Stats(stats::Args),
     /// List the daemon's listeners and connections, or the latest that failed
     Connections(connections::Args),
+    /// Check the devices, modules, permissions, ports and the daemon, and name each remedy
+    Doctor(doctor::Args),
     /// Read an attribute of an InfiniBand node, or records of the subnet administrator
     Query(query::Args),
     /// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
@@ -73,6 +75,7 @@ fn main() -> ExitCode {
         Command::Ping(args) => ping::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Daemon(args) => daemon::run(&args, program.verbose),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Stats(args) => stats::run(&args),
         Command::Connections(args) => connections::run(&args),
         Command::Query(args) => query::run(&args),

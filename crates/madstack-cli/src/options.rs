@@ -33,11 +33,11 @@ pub(crate) struct ModeOptions {
     /// Speak on a vendor class, which works while the kernel's ib_cm is loaded. The peer must be
     /// madstack with the same option
     #[arg(long)]
-    beside_kernel: bool,
+    pub(crate) beside_kernel: bool,
 
     /// The vendor class for --beside-kernel, from 0x09 to 0x0f [default: 0x0f]
     #[arg(long, value_name = "CLASS", requires = "beside_kernel", value_parser = vendor_class)]
-    vendor_class: Option<Mode>,
+    pub(crate) vendor_class: Option<Mode>,
 }
 
 impl ModeOptions {
@@ -88,7 +88,7 @@ pub(crate) struct FolderOption {
     pub(crate) runtime_dir: Option<PathBuf>,
 }
 
-fn vendor_class(text: &str) -> Result<Mode, &'static str> {
+pub(crate) fn vendor_class(text: &str) -> Result<Mode, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let number = match text.strip_prefix("0x") {
         Some(hex) => u8::from_str_radix(hex, 16),

@@ -12,7 +12,7 @@ use crate::Error;
 // Names begin with a dot, as no device's does.
 const LOCK: &str = ".lock";
 /// A link whose target is the process ID. Unlike a file, it can be made on a full disk.
-const PID: &str = ".pid";
+const PID: &str = RuntimeDir::PID;
 const NEW_SOCKET: &str = ".socket.new";
 
 #[derive(Debug)]

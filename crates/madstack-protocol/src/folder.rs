@@ -21,6 +21,8 @@ impl RuntimeDir {
     pub const VARIABLE: &str = "MADSTACK_RUNTIME_DIR";
     /// The socket's name in the folder.
     pub const SOCKET: &str = ".socket";
+    /// The name of a link whose target is the daemon's process ID.
+    pub const PID: &str = ".pid";
 
     /// `chosen`, or else the folder in [`Self::VARIABLE`], or else `/run/madstack`. It is made
     /// absolute, since a client comes back to it long after.

@@ -46,6 +46,14 @@ pub fn list_ports() -> Result<Vec<Port>, Error> {
     if ports.is_empty() { Err(Error::NoDevice) } else { Ok(ports) }
 }
 
+/// If the kernel's `ib_cm` is there, what unloading it would take away, and the command for that.
+/// It reads sysfs alone.
+pub fn kernel_cm_users() -> Option<String> {
+    let sysfs = Sysfs::new("/");
+    let is_there = sysfs.scan(&sysfs.names(), &[]).iter().any(|found| sysfs.has_ib_cm(found));
+    is_there.then(|| sysfs.ib_cm_users())
+}
+
 /// All the host's ports, through `/dev/infiniband/umad*`. It also works under ibsim's preload.
 #[derive(Debug)]
 pub struct UmadTransport {

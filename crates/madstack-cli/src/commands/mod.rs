@@ -5,6 +5,7 @@ pub(crate) mod counters;
 pub(crate) mod daemon;
 pub(crate) mod demo;
 pub(crate) mod discover;
+pub(crate) mod doctor;
 pub(crate) mod listen;
 pub(crate) mod ping;
 pub(crate) mod ports;

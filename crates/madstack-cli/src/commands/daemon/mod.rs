@@ -1,5 +1,7 @@
 //! `madstack daemon`
 
+mod config;
+mod keys;
 mod systemd;
 
 use std::net::SocketAddr;
@@ -7,13 +9,22 @@ use std::path::PathBuf;
 use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
-use madstack_daemon::{Daemon, Settings};
+use madstack_daemon::Daemon;
 
-use crate::logging;
+pub(crate) use self::config::Choices;
 use crate::options::{FolderOption, ModeOptions};
+use crate::{logging, output};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
+    /// The configuration [default: /etc/madstack/daemon.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Check the configuration, print it with the flags and the defaults, and exit
+    #[arg(long)]
+    print_config: bool,
+
     /// Serve a simulated host, which needs no device and no root
     #[arg(long)]
     sim: bool,
@@ -29,26 +40,32 @@ pub(crate) struct Args {
     metrics_file: Option<PathBuf>,
 
     /// Serve the metrics by HTTP too, such as on 127.0.0.1:9464
-    #[arg(long, value_name = "ADDRESS:PORT")]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = keys::address)]
     metrics_address: Option<SocketAddr>,
 }
 
 impl Args {
-    fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::default();
+    fn choices(&self) -> Result<Choices> {
+        let mut choices = Choices::load(self.config.as_deref())?;
+        choices.take_flags(&self.mode);
+        let settings = &mut choices.settings;
         (settings.runtime_dir, settings.is_simulated) = (self.folder.runtime_dir.clone(), self.sim);
-        settings.stack = self.mode.config();
-        settings.metrics_file = self.metrics_file.as_ref().map(std::path::absolute).transpose()?;
-        settings.metrics_address = self.metrics_address;
-        Ok(settings)
+        if let Some(file) = &self.metrics_file {
+            settings.metrics_file = Some(std::path::absolute(file)?);
+        }
+        settings.metrics_address = self.metrics_address.or(settings.metrics_address);
+        Ok(choices)
     }
 }
 
 pub(crate) fn run(args: &Args, verbosity: u8) -> Result<ExitCode> {
-    let settings = args.settings()?;
+    let choices = args.choices()?;
+    if args.print_config {
+        return output::lines(choices).map(|()| ExitCode::SUCCESS);
+    }
     let _log = logging::start_for_daemon(verbosity)?;
     // By way of the log, so that it comes after the lines that lead to it.
-    Ok(serve(settings).map_or_else(
+    Ok(serve(choices).map_or_else(
         |error| {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
@@ -57,12 +74,15 @@ pub(crate) fn run(args: &Args, verbosity: u8) -> Result<ExitCode> {
     ))
 }
 
-fn serve(settings: Settings) -> Result<()> {
+fn serve(mut choices: Choices) -> Result<()> {
+    let (file, settings) = (choices.file.take(), choices.into_settings());
     let (release, class) = (env!("CARGO_PKG_VERSION"), settings.stack.cm.mode.class().0);
     tracing::info!(
         "starting madstack {release} as process {}, on class {class:#04x}",
         process::id()
     );
+    file.inspect(|file| tracing::info!("configured by {file:?}"));
+    let chosen = settings.stack.cm_ports.clone();
     let daemon = Daemon::start(settings)?;
     let monitor = daemon.monitor();
     let on_signal = move || {
@@ -71,7 +91,11 @@ fn serve(settings: Settings) -> Result<()> {
     };
     ctrlc::set_handler(on_signal).context("cannot catch signals")?;
     systemd::feed_watchdog(daemon.monitor()).context("cannot start a thread")?;
-    if daemon.monitor().status().ports.iter().all(|port| port.refusal.is_some()) {
+    let ports = daemon.monitor().status().ports;
+    for choice in chosen.iter().filter(|choice| !ports.iter().any(|it| choice.allows(&it.port))) {
+        tracing::warn!("the configuration names {choice}, which is not there yet");
+    }
+    if ports.iter().all(|port| port.refusal.is_some()) {
         tracing::info!("there is no port to serve yet; `madstack doctor` says why");
     }
     tracing::info!("ready for clients in {:?}", daemon.runtime_dir());

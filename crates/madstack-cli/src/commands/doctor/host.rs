@@ -1,0 +1,95 @@
+//! Gathering the facts.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use madstack::daemon::{PortStatus, Status};
+use madstack::{Access, Cause, Stack};
+use madstack_protocol::RuntimeDir;
+
+use crate::commands::connections::process_name;
+use crate::commands::daemon::Choices;
+use crate::inquiry::{self, Silence};
+use crate::options::{FolderOption, ModeOptions};
+
+pub(super) struct Host {
+    /// The configuration that the next daemon would read, or what is wrong with it.
+    pub(super) config: Result<Option<PathBuf>, String>,
+    pub(super) daemon: Result<Status, Silence>,
+    pub(super) is_beside_kernel: bool,
+    /// The daemon's, or else those in sysfs.
+    pub(super) ports: Vec<PortStatus>,
+    /// Whether a port with no refusal is known to be served, or free.
+    pub(super) are_classes_known: bool,
+    /// Whether this user can open a port.
+    pub(super) access: Result<(), Cause>,
+    pub(super) has_uverbs: bool,
+    /// If `ib_cm` is loaded, what depends on it.
+    pub(super) kernel_cm_users: Option<String>,
+    /// The other processes that have a umad device open, as far as we may see.
+    pub(super) umad_users: Vec<String>,
+}
+
+impl Host {
+    pub(super) fn examine(folder: &FolderOption, flags: &ModeOptions) -> Self {
+        let choices = Choices::load(None);
+        let config = choices.as_ref().map(|it| it.file.clone()).map_err(|it| format!("{it:#}"));
+        let mut choices = choices.unwrap_or_default();
+        choices.take_flags(flags);
+        let wanted = choices.into_settings().stack.access(Access::Direct);
+        let mut is_beside_kernel = wanted.cm.mode.is_beside_kernel();
+
+        let (daemon, kernel_cm_users) = (inquiry::status(folder), mad_port::kernel_cm_users());
+        let stack = Stack::open_with(wanted).map_err(|error| error.kind().clone());
+        let (ports, are_classes_known) = match (&daemon, &stack) {
+            (Ok(status), _) => {
+                is_beside_kernel = status.class.is_plain_vendor();
+                (status.ports.clone(), true)
+            }
+            // Only taking a class shows that it is free, and it is given back at once. That would
+            // turn away a daemon that is due, and the kernel logs each try for a class of its own.
+            (Err(Silence::Absent(dir)), Ok(stack))
+                if !is_starting(dir) && (is_beside_kernel || kernel_cm_users.is_none()) =>
+            {
+                let refusal = |id| stack.claim_cm(id).err().map(|error| error.kind().clone());
+                let ports = stack.ports().into_iter().map(|port| (refusal(port.id), port));
+                (ports.map(|(refusal, port)| PortStatus::new(port, refusal)).collect(), true)
+            }
+            _ => {
+                let ports = mad_port::list_ports().unwrap_or_default().into_iter();
+                (ports.map(|port| PortStatus::new(port, None)).collect(), false)
+            }
+        };
+        let access = stack.map(drop);
+        let daemons_pid = daemon.as_ref().map_or(0, |status| status.pid);
+        Self {
+            config,
+            daemon,
+            is_beside_kernel,
+            ports,
+            are_classes_known,
+            access,
+            has_uverbs: Path::new("/sys/class/infiniband_verbs").exists(),
+            kernel_cm_users,
+            umad_users: umad_users([std::process::id(), daemons_pid]),
+        }
+    }
+}
+
+/// A daemon names its process before it takes the ports, and opens its socket after.
+fn is_starting(dir: &Path) -> bool {
+    let pid = fs::read_link(dir.join(RuntimeDir::PID));
+    pid.is_ok_and(|pid| Path::new("/proc").join(pid).exists())
+}
+
+fn umad_users(but: [u32; 2]) -> Vec<String> {
+    let list = |folder: &str| fs::read_dir(folder).into_iter().flatten().flatten();
+    let is_umad = |fd: fs::DirEntry| {
+        fs::read_link(fd.path())
+            .is_ok_and(|it| it.to_string_lossy().starts_with("/dev/infiniband/umad"))
+    };
+    let pids = list("/proc").filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let users =
+        pids.filter(|pid| !but.contains(pid) && list(&format!("/proc/{pid}/fd")).any(is_umad));
+    users.map(|pid| format!("{}[{pid}]", process_name(pid).unwrap_or_default())).collect()
+}

@@ -1,0 +1,113 @@
+//! The configuration file.
+
+use madstack::Cause;
+
+use crate::harness::{Host, address};
+
+const EXAMPLE: &str = include_str!("../../daemon.toml");
+const CHANGED: &str = "beside_kernel = true\nvendor_class = 0x0e\n\
+    [quotas]\nlisteners = 1 # few\n[timers]\ndeadline = \"90s\"\n";
+
+fn printed(file: impl AsRef<[u8]>, flags: &str) -> String {
+    let host = Host::new();
+    host.write("daemon.toml", file);
+    let (status, text, errors) =
+        host.run(&format!("daemon --config daemon.toml --print-config {flags}"));
+    assert_eq!(status, Some(0), "{errors}");
+    text
+}
+
+#[test]
+fn the_example_has_every_key_with_its_default() {
+    let defaults = printed("", "");
+    assert_eq!(printed(EXAMPLE, ""), defaults);
+    assert_eq!(printed(&defaults, ""), defaults);
+    let keys = EXAMPLE.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    assert_eq!(keys.count(), defaults.lines().count());
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = printed(CHANGED, "");
+    assert!(
+        clean.contains("class = 0x0e\n") && clean.contains("deadline = \"1m 30s\"\n"),
+        "{clean}"
+    );
+    let utf16 = |order: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{CHANGED}").encode_utf16().flat_map(order).collect()
+    };
+    for saved in [
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        format!("\u{feff}\n\n{}", CHANGED.trim_end()).into_bytes(),
+        CHANGED.replace('\n', " \r\n\r\n\t").into_bytes(),
+        CHANGED.replace('\n', "\r").into_bytes(),
+        CHANGED.to_uppercase().into_bytes(),
+        CHANGED.replace("0x0e", "0e").replace("\"90s\"", "90").replace('_', "-").into_bytes(),
+        CHANGED.replace("0x0e", "14").replace('"', "").into_bytes(),
+        [b"# caf\xe9\n", CHANGED.as_bytes()].concat(),
+    ] {
+        assert_eq!(printed(&saved, ""), clean, "{}", saved.escape_ascii());
+    }
+}
+
+#[test]
+fn flags_win() {
+    let file = "vendor_class = 10\nmetrics.address = \"127.0.0.1:1\"\nmetrics.file = \"/a\"";
+    let text = printed(file, "--beside-kernel --metrics-address [::1]:2 --metrics-file /b");
+    for part in ["beside_kernel = true", "= 0x0a", "\"[::1]:2\"", "\"/b\""] {
+        assert!(text.contains(part), "{text}");
+    }
+    assert!(printed(file, "--beside-kernel --vendor-class 9").contains("= 0x09"));
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_and_key_and_nothing_starts() {
+    let host = Host::new();
+    host.write("map", "10.0.0.1");
+    for (lines, expected) in [
+        ("\nprots = []", "line 3, key prots: no such key; expected one of version, ports"),
+        ("[quota]\nids = 1", "line 2, key quota: no such key"),
+        ("[limits]\nids = 1", "line 3, key limits.ids: no such key here; move it into [quotas]"),
+        ("[quotas]\nids = 0", "line 3, key quotas.ids: expected a number from 1"),
+        ("[quotas]\nids = -1", "line 3, key quotas.ids: expected a number"),
+        ("[quotas]\nids = [1]", "line 3, key quotas.ids: expected a single value"),
+        ("[quotas]\nids = 1\nIDs = 2", "line 4, key quotas.ids: line 3 sets it already"),
+        ("[quotas]\nids = 1,000", "line 3, `ids = 1,000`"),
+        ("[timers]\ndeadline = 0", "line 3, key timers.deadline: expected a time"),
+        ("[timers]\ndrep_grace = 500", "a bare number is seconds"),
+        ("vendor_class = 7", "line 2, key vendor_class: expected a class"),
+        ("version = 2", "line 2, key version"),
+        ("ports = \"a, b\"", "line 2, key ports: expected names"),
+        ("ephemeral_ports = \"9-1\"", "line 2, key ephemeral_ports"),
+        ("metrics.address = 9464", "line 2, key metrics.address: expected an IP address"),
+        ("address_map = \"map\"", "map\": line 1: expected an IP address and a GID"),
+        ("\"\\u001b\" = 1", r"key \u{1b}: no such key"),
+    ] {
+        host.write("daemon.toml", format!("# first\r\n{lines}"));
+        let (status, _, errors) = host.run("daemon --sim --config daemon.toml");
+        assert!(status == Some(1) && errors.contains(expected), "{lines}: {errors}");
+    }
+    assert!(host.run("daemon --sim --config absent.toml").2.contains("cannot read"));
+    assert!(!host.path("run").exists());
+}
+
+#[test]
+fn the_daemon_does_as_its_file_says() {
+    let host = Host::new();
+    host.write("daemon.toml", format!("ports = [\"SIM0/1\", \"typo\"]\n{CHANGED}"));
+    let daemon = host.start("");
+    assert_eq!(host.json("stats")["class"], 0x0e);
+    let stack = host.join();
+    let _first = stack.listen(address(7000)).unwrap();
+    let refusal = stack.listen(address(7001)).unwrap_err();
+    assert!(matches!(refusal.kind(), Cause::Quota { limit: 1, .. }), "{refusal}");
+    assert!(host.read("log").contains("names device typo"));
+    drop(daemon);
+
+    let host = Host::new();
+    host.write("daemon.toml", "ports = \"sim0/2\"");
+    let _daemon = host.start("");
+    assert_eq!(host.json("stats")["ports"][0]["served"], false);
+    assert!(!host.path("run/sim0").exists());
+}
