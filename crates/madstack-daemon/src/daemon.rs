@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 use crate::folder::Folder;
 use crate::hub::Hub;
-use crate::publish::{Outlets, Publisher, Server};
+use crate::publish::{Outlets, Publisher, Server, metrics_file};
 use crate::{Error, Settings};
 
 /// How often deadlines of clients are looked at, and the counters saved.
@@ -78,7 +78,7 @@ impl Daemon {
     pub fn start(settings: Settings) -> Result<Self, Error> {
         let folder = Folder::claim(RuntimeDir::new(settings.runtime_dir.clone()))?;
         let server = settings.metrics_address.map(Server::start).transpose()?;
-        let metrics_file = settings.metrics_file.clone();
+        let metrics_file = metrics_file(folder.dir.path(), settings.metrics_file.as_deref())?;
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             // With a lower limit, clients are refused sooner, and that is logged.
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);

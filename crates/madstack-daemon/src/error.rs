@@ -28,6 +28,9 @@ pub enum Error {
     #[error("cannot serve any port: {0}")]
     NoPort(Cause),
 
+    #[error("{path:?} is no plain file, and the metrics would replace it; choose another path")]
+    MetricsFile { path: PathBuf },
+
     #[error("cannot serve metrics on {address}: {cause}; choose another address or port")]
     Metrics { address: SocketAddr, cause: io::Error },
 

@@ -42,6 +42,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         format!("\u{feff}\n\n{}", CHANGED.trim_end()).into_bytes(),
         CHANGED.replace('\n', " \r\n\r\n\t").into_bytes(),
         CHANGED.replace('\n', "\r").into_bytes(),
+        CHANGED.replace(" = ", "\u{a0}=\u{a0}").into_bytes(),
         CHANGED.to_uppercase().into_bytes(),
         CHANGED.replace("0x0e", "0e").replace("\"90s\"", "90").replace('_', "-").into_bytes(),
         CHANGED.replace("0x0e", "14").replace('"', "").into_bytes(),

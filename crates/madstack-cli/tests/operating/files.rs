@@ -74,3 +74,12 @@ fn a_file_that_cannot_be_written_is_removed_and_comes_back() {
     until("the count", || host.read(REQS) == "1\n");
     assert_eq!(host.read("log").matches("WARN").count(), 1);
 }
+
+#[test]
+fn the_metrics_replace_nothing_but_a_plain_file() {
+    let host = Host::new();
+    std::os::unix::fs::symlink("daemon.toml", host.path("link")).unwrap();
+    let (status, _, errors) = host.run("daemon --sim --config daemon.toml --metrics-file link");
+    assert!(status == Some(1) && errors.contains("is no plain file"), "{errors}");
+    assert!(host.path("link").is_symlink());
+}

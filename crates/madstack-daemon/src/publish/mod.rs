@@ -26,6 +26,15 @@ const PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(1);
 const METRICS: &str = ".metrics.prom";
 
+/// Where the metrics go. A rename would replace even `/dev/null`, so such a path is refused.
+pub(crate) fn metrics_file(dir: &Path, chosen: Option<&Path>) -> Result<PathBuf, Error> {
+    let path = dir.join(chosen.unwrap_or(METRICS.as_ref()));
+    match path.symlink_metadata() {
+        Ok(found) if !found.is_file() => Err(Error::MetricsFile { path }),
+        _ => Ok(path),
+    }
+}
+
 /// Where a status goes.
 #[derive(Debug)]
 pub(crate) struct Outlets {
@@ -43,10 +52,9 @@ impl Outlets {
     pub(crate) fn new(
         dir: &Path,
         alarm: Arc<Alarm>,
-        metrics_file: Option<PathBuf>,
+        metrics_file: PathBuf,
         server: Option<Server>,
     ) -> Self {
-        let metrics_file = dir.join(metrics_file.unwrap_or(METRICS.into()));
         let metrics_alarm = (!metrics_file.starts_with(dir)).then(Alarm::default);
         let counters = CounterFiles::new(dir.into());
         Self { counters, alarm, metrics_file, metrics_alarm, server, latest: None }

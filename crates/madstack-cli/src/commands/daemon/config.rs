@@ -69,7 +69,7 @@ impl Choices {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         ensure!(!text.contains('\0'), "it has NUL bytes; save it as UTF-8 text");
         let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-        let text: String = lines.map(|line| with_word_quoted(line) + "\n").collect();
+        let text: String = lines.map(|line| tidied(line) + "\n").collect();
         // A mistake is shown with its line, which has its key.
         let place = |span: Range<usize>| {
             let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
@@ -108,18 +108,20 @@ impl Choices {
     }
 }
 
-/// TOML wants quotes around `True`, `0X0F` and `10s`, though they can mean only one thing.
-fn with_word_quoted(line: &str) -> String {
-    let line = line.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    let Some((key, value)) = line.split('#').next().and_then(|it| it.split_once('=')) else {
+/// TOML wants quotes around `True`, `0X0F` and `10s`, though they can mean only one thing, and
+/// knows none of the spaces that come with text from a web page.
+fn tidied(line: &str) -> String {
+    let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let setting = line.split_once('=').filter(|(key, _)| !key.contains(['#', '"', '\'']));
+    let Some((key, rest)) = setting.map(|(key, rest)| (key.trim(), rest.trim())) else {
         return line.into();
     };
-    let (key, value) = (key.trim(), value.trim());
+    let value = rest.split('#').next().unwrap_or_default().trim();
     let is_word = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric());
     if is_word && DeValue::parse(value).is_err() {
         format!("{key} = \"{value}\"")
     } else {
-        line.into()
+        format!("{key} = {rest}")
     }
 }
 
