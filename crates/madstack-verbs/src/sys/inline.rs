@@ -97,6 +97,17 @@ pub unsafe fn ibv_get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
     }
 }
 
+/// That field of `ibv_query_device_ex`, or zero if the provider does not give it.
+pub unsafe fn device_cap_flags_ex(context: *mut ibv_context) -> u64 {
+    let mut attr = ibv_device_attr_ex::default();
+    // SAFETY: the caller's context is live, and the provider writes no more than the size given.
+    let status = unsafe {
+        let query = extended(context).and_then(|extended| (*extended).query_device_ex);
+        query.map(|query| query(context, ptr::null(), &raw mut attr, size_of_val(&attr)))
+    };
+    if status == Some(0) { attr.device_cap_flags_ex } else { 0 }
+}
+
 /// The extended context around `context`, if its provider has one with all of our fields.
 unsafe fn extended(context: *mut ibv_context) -> Option<*mut verbs_context> {
     let outer = context.wrapping_byte_sub(offset_of!(verbs_context, context));

@@ -19,6 +19,7 @@ impl Layout {
         let whole = format!("sizeof(struct {name})");
         let (mut claims, start) = match name {
             "verbs_context" => (vec![], format!("{whole} - {size}")),
+            "ibv_device_attr_ex" => (vec![], "0".into()),
             "ibv_port_attr" => (vec![format!("{whole} <= {size}")], "0".into()),
             _ => (vec![format!("{whole} == {size}")], "0".into()),
         };

@@ -63,6 +63,10 @@ structs! {
     }
     /// The end of C's struct, which grows at its front.
     verbs_context {
+        query_device_ex: Option<
+            unsafe extern "C" fn(*mut ibv_context, *const c_void, *mut ibv_device_attr_ex, usize) -> c_int,
+        >,
+        _flows: [usize; 5],
         create_qp_ex: Create<ibv_qp_init_attr_ex, ibv_qp>,
         get_srq_num: Option<unsafe extern "C" fn(*mut ibv_srq, *mut u32) -> c_int>,
         create_srq_ex: Create<ibv_srq_init_attr_ex, ibv_srq>,
@@ -81,6 +85,8 @@ structs! {
         max_fmr: c_int, max_map_per_fmr: c_int, max_srq: c_int, max_srq_wr: c_int,
         max_srq_sge: c_int, max_pkeys: u16, local_ca_ack_delay: u8, phys_port_cnt: u8,
     }
+    /// The start of C's struct, which grows at its end.
+    ibv_device_attr_ex { orig_attr: ibv_device_attr, _between: [u64; 6], device_cap_flags_ex: u64 }
     /// As far as the exported `ibv_query_port` fills it in, with room for the rest.
     ibv_port_attr {
         state: c_uint, max_mtu: c_uint, active_mtu: c_uint, gid_tbl_len: c_int,
