@@ -15,6 +15,25 @@ impl Stack {
     pub fn bind(&self, service: impl Into<Service>) -> Result<Binding> {
         Queue::open(self, service.into(), Serves::Nothing, 1).map(Binding)
     }
+
+    /// Holds `count` free ports, for a service with port 0. With a daemon, that takes no longer than
+    /// one [`Self::bind`]. There are fewer if no more can be had, and an error if none can.
+    pub fn bind_many(&self, service: impl Into<Service>, count: usize) -> Result<Vec<Binding>> {
+        let wanted = service.into();
+        let Some(link) = self.link().filter(|_| count > 1) else {
+            let mut each = (0..count).map(|_| self.bind(wanted));
+            return Ok(each.next().transpose()?.into_iter().chain(each.flatten()).collect());
+        };
+        let each = link.bind_many(wanted, count).into_iter().map(|bound| {
+            bound
+                .map(|(opened, service)| Binding(Queue { ticket: self.cm_ticket(opened), service }))
+        });
+        let each: Vec<_> = each.collect();
+        match each.first() {
+            Some(Err(cause)) => Err(Error::new(format_args!("listen on {wanted}"), cause.clone())),
+            _ => Ok(each.into_iter().flatten().collect()),
+        }
+    }
 }
 
 /// A service that nobody else can take.

@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::RecvTimeoutError;
+use crossbeam_channel::{Receiver, TryRecvError};
 use mad_cm::{Mode, Serves, Service};
 use mad_engine::{Access, Cause, Config, Key};
 use mad_port::{Reactor, Scheduler};
@@ -138,11 +138,22 @@ impl Link {
         service: Service,
         serves: Serves,
         backlog: usize,
-    ) -> Result<((Key, Arc<Mailbox>), Service), Cause> {
-        match self.call(|handle| Request::Listen { handle, service, serves, backlog })? {
-            (opened, Response::Listening { service, .. }) => Ok((opened, service)),
-            _ => Err(Cause::Closed),
-        }
+    ) -> Result<(Opened, Service), Cause> {
+        self.call(|handle| Request::Listen { handle, service, serves, backlog }).and_then(bound)
+    }
+
+    /// Like [`Self::listen`] with `Serves::Nothing`, `count` times in one exchange.
+    pub(crate) fn bind_many(
+        &self,
+        service: Service,
+        count: usize,
+    ) -> Vec<Result<(Opened, Service), Cause>> {
+        let bind =
+            |handle| Request::Listen { handle, service, serves: Serves::Nothing, backlog: 1 };
+        let calls: Vec<Call> =
+            self.0.with(|session| (0..count).map(|_| Call::begin(session, bind)).collect());
+        let deadline = Instant::now() + PATIENCE;
+        calls.into_iter().map(|call| self.finish(call, deadline).and_then(bound)).collect()
     }
 
     pub(super) fn ask(&self, question: Question) -> Result<Answer, Cause> {
@@ -153,26 +164,56 @@ impl Link {
     }
 
     /// Blocks until the daemon answers, or has had its time.
-    fn call(
+    fn call(&self, request: impl FnOnce(Handle) -> Request) -> Result<(Opened, Response), Cause> {
+        self.finish(self.0.with(|session| Call::begin(session, request)), Instant::now() + PATIENCE)
+    }
+
+    fn finish(
         &self,
-        request: impl FnOnce(Handle) -> Request,
-    ) -> Result<((Key, Arc<Mailbox>), Response), Cause> {
-        let (caller, answer) = crossbeam_channel::bounded(1);
-        let (handle, mailbox) = self.0.with(|session| {
-            let (handle, held) = session.open();
-            held.caller = Some(caller);
-            let mailbox = Arc::clone(&held.mailbox);
-            session.say(handle, request(handle));
-            (handle, mailbox)
-        });
-        match answer.recv_timeout(PATIENCE) {
-            Ok(answer) => Ok(((handle, mailbox), answer?)),
-            Err(RecvTimeoutError::Disconnected) => Err(Cause::Closed),
-            Err(RecvTimeoutError::Timeout) => Err(self.0.with(|session| {
-                session.close(handle);
+        Call { opened, answer }: Call,
+        deadline: Instant,
+    ) -> Result<(Opened, Response), Cause> {
+        // The channel's own wait yields the CPU again and again, which on a busy host takes long.
+        let mut outcome = Err(TryRecvError::Empty);
+        let is_unanswered = |_: &mut Session| {
+            outcome = answer.try_recv();
+            matches!(outcome, Err(TryRecvError::Empty))
+        };
+        self.0.turned.wait_while_until(&mut self.0.session.lock(), is_unanswered, deadline);
+        match outcome {
+            Ok(answer) => Ok((opened, answer?)),
+            Err(TryRecvError::Disconnected) => Err(Cause::Closed),
+            Err(TryRecvError::Empty) => Err(self.0.with(|session| {
+                session.close(opened.0);
                 session.away()
             })),
         }
+    }
+}
+
+type Opened = (Key, Arc<Mailbox>);
+
+/// A request whose caller blocks for the answer.
+struct Call {
+    opened: Opened,
+    answer: Receiver<Result<Response, Cause>>,
+}
+
+impl Call {
+    fn begin(session: &mut Session, request: impl FnOnce(Handle) -> Request) -> Self {
+        let (caller, answer) = crossbeam_channel::bounded(1);
+        let (handle, held) = session.open();
+        held.caller = Some(caller);
+        let opened = (handle, Arc::clone(&held.mailbox));
+        session.say(handle, request(handle));
+        Self { opened, answer }
+    }
+}
+
+fn bound((opened, response): (Opened, Response)) -> Result<(Opened, Service), Cause> {
+    match response {
+        Response::Listening { service, .. } => Ok((opened, service)),
+        _ => Err(Cause::Closed),
     }
 }
 
