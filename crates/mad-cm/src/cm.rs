@@ -150,6 +150,16 @@ impl Cm {
         self.listeners.open(listener, serves, backlog);
     }
 
+    /// The service whose requests `listener` takes, if it takes any.
+    pub fn served_by(&self, listener: ListenerId) -> Option<mad_wire::ServiceId> {
+        self.listeners.served_by(listener)
+    }
+
+    /// Whether any listener takes requests for `service`.
+    pub fn is_served(&self, service: mad_wire::ServiceId) -> bool {
+        self.listeners.is_served(service)
+    }
+
     /// Stops listening. Requests that have come already still need their answer.
     pub fn unlisten(&mut self, listener: ListenerId) {
         self.listeners.remove(listener);

@@ -64,6 +64,14 @@ impl Listeners {
         self.by_service.contains_key(&service)
     }
 
+    pub(crate) fn is_served(&self, service: ServiceId) -> bool {
+        self.on(service).any(|(_, listener)| listener.serves != Serves::Nothing)
+    }
+
+    pub(crate) fn served_by(&self, id: ListenerId) -> Option<ServiceId> {
+        self.by_id.get(&id).filter(|it| it.serves != Serves::Nothing).map(|it| it.service.id())
+    }
+
     pub(crate) fn add(
         &mut self,
         service: Service,
@@ -123,8 +131,11 @@ impl Listeners {
         };
         let found =
             self.on(service).filter(|(_, listener)| listener.serves == serves).find_map(takes);
-        let is_served = self.on(service).any(|(_, listener)| listener.serves != Serves::Nothing);
-        found.ok_or(if is_served { Mismatch::NotThisRequest } else { Mismatch::NoService })
+        found.ok_or(if self.is_served(service) {
+            Mismatch::NotThisRequest
+        } else {
+            Mismatch::NoService
+        })
     }
 
     /// Counts a request into the backlog.

@@ -1,6 +1,7 @@
 //! What holds for a whole stack.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use mad_agent::Limits;
 use mad_cm::Mode;
@@ -20,6 +21,9 @@ pub struct Config {
     /// The ports whose CM class may be taken. If there are none, all may. A port that was taken is
     /// kept when its device is renamed.
     pub cm_ports: Vec<PortChoice>,
+    /// How long a REQ waits for a service whose listener closed in the last 10 s, before it is
+    /// rejected. Zero by default, and at least 500 ms in a daemon.
+    pub relisten_grace: Duration,
     /// Whether the CM is the daemon's or the stack's own. Through a daemon, its settings hold.
     pub access: Access,
     /// The daemon's folder, if not `$MADSTACK_RUNTIME_DIR` or else `/run/madstack`.

@@ -94,7 +94,9 @@ impl Daemon {
             ),
         };
         let scheduler = transport.scheduler();
-        let engine = Engine::new(transport, settings.stack.clone());
+        let mut config = settings.stack.clone();
+        config.relisten_grace = config.relisten_grace.max(Duration::from_millis(500));
+        let engine = Engine::new(transport, config);
         let epoll = Arc::new(
             Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::system("set up epoll"))?,
         );

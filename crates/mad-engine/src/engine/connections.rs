@@ -53,6 +53,7 @@ impl Engine {
         let (id, service) = self.cm.listen(service, serves, backlog)?;
         let key = self.begin(Job::Listener(id));
         self.by_listener.insert(id, key);
+        self.on_new_listener();
         Ok((key, service))
     }
 
@@ -60,6 +61,7 @@ impl Engine {
     pub fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
         if let Some(&Job::Listener(id)) = self.jobs.get(&key) {
             self.cm.start_serving(id, serves, backlog);
+            self.on_new_listener();
         }
     }
 

@@ -1,6 +1,7 @@
 //! The engine's tables, and the loop that joins its parts.
 
 mod connections;
+mod early;
 mod handover;
 mod holdings;
 mod owners;
@@ -43,6 +44,7 @@ pub struct Engine {
     address_map: AddressMap,
     paths: PathCache,
     holdings: holdings::Holdings,
+    early: early::EarlyRequests,
     ports: Vec<Port>,
     /// The ports whose CM class is ours.
     cm_agents: BTreeMap<PortId, AgentId>,
@@ -104,6 +106,7 @@ impl Engine {
             scheduler,
             paths: PathCache::default(),
             holdings: holdings::Holdings::default(),
+            early: early::EarlyRequests::new(config.relisten_grace),
             ports: Vec::new(),
             cm_agents: BTreeMap::new(),
             cm_ports: config.cm_ports,
@@ -145,6 +148,7 @@ impl Engine {
             self.now = self.scheduler.now();
             taken += 1;
         }
+        self.release_early_requests();
         self.dispatcher.handle_timeout(self.now);
         self.cm.handle_timeout(self.now);
         for _ in 0..INPUT_SLICE {
@@ -238,7 +242,7 @@ impl Engine {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let parts = [self.dispatcher.poll_timeout(), self.cm.poll_timeout()];
+        let parts = [self.dispatcher.poll_timeout(), self.cm.poll_timeout(), self.early.deadline()];
         parts.into_iter().chain([self.transport.poll_timeout(), self.timers.next()]).flatten().min()
     }
 
@@ -329,6 +333,9 @@ impl Engine {
         match job {
             Job::Listener(id) => {
                 self.by_listener.remove(&id);
+                if let Some(service) = self.cm.served_by(id) {
+                    self.early.expect_back(self.now, service);
+                }
                 self.cm.unlisten(id);
             }
             Job::Exchange(id, _) => {

@@ -118,7 +118,7 @@ impl Engine {
                         let request = Box::new(Message { from, mad, body });
                         self.notices.push_back((key, Notice::Inbound(request)));
                     }
-                    None => self.cm.handle_mad(self.now, &from, &mad),
+                    None => self.on_cm_mad(&from, &mad),
                 };
             }
             Event::Response { transaction, from, mad, body, .. } => {

@@ -180,6 +180,16 @@ fn a_binding_holds_its_port_to_connect_from_and_to_listen_on() {
 }
 
 #[test]
+fn many_ports_are_held_at_once() {
+    let pair = Pair::new();
+    let bindings = pair.client.bind_many(SocketAddr::from((pair.here.ipv4(), 0)), 3).unwrap();
+    let mut ports: Vec<_> = bindings.iter().map(|binding| binding.local_addr().unwrap()).collect();
+    ports.dedup();
+    assert_eq!(ports.len(), 3);
+    assert!(pair.client.bind_many(ports[0], 2).is_err());
+}
+
+#[test]
 fn a_loopback_address_stands_for_the_ports_own() {
     let pair = Pair::new();
     let loopback = SocketAddr::from(([127, 0, 0, 1], 1));
@@ -187,4 +197,28 @@ fn a_loopback_address_stands_for_the_ports_own() {
     let _reply = pair.client.connect(loopback, offer(1));
     let ip = listener.next().wait().unwrap().request().ip.unwrap();
     assert_eq!(ip.local, SocketAddr::from((pair.here.ipv4(), 1)));
+}
+
+#[test]
+fn a_request_waits_a_little_for_a_listener_that_has_just_closed() {
+    let (pair, mut config) = (Pair::new(), Config::default());
+    config.relisten_grace = SECOND;
+    let host = pair.fabric.add_host("third");
+    let server = Stack::open_on_with(host.transport(), config).unwrap();
+    let address = SocketAddr::from((host.ipv4(), 7471));
+    let refusal_takes = || {
+        let began = pair.client.now();
+        let refused = pair.client.connect(address, pair.offer()).wait().unwrap_err();
+        assert_eq!(refused.rejection().unwrap().reason, RejReason::INVALID_SERVICE_ID);
+        (pair.client.now() - began).as_secs()
+    };
+    drop(server.listen(address).unwrap());
+
+    let _reply = pair.client.connect(address, pair.offer());
+    pair.fabric.run_for(SECOND / 2);
+    assert!(server.listen(address).unwrap().next().wait_timeout(SECOND / 100).is_ok());
+
+    assert_eq!(refusal_takes(), 1);
+    pair.fabric.run_for(10 * SECOND);
+    assert_eq!(refusal_takes(), 0);
 }
