@@ -66,8 +66,12 @@ pub(crate) fn errno_of(error: &Error) -> Errno {
         Cause::Ended(End::PortGone) => Errno::ENODEV,
         Cause::Ended(End::TimedOut(_) | End::Undecided)
         | Cause::SaSilent { .. }
+        | Cause::SaAbsent
         | Cause::NoPathInTime
         | Cause::Transaction(_) => Errno::ETIMEDOUT,
+        Cause::Privileged { .. } | Cause::QpnTaken(_) => Errno::EACCES,
+        Cause::Quota { .. } => Errno::ENOMEM,
+        Cause::NoDaemon { .. } | Cause::DaemonAway { .. } => Errno::ENODEV,
         Cause::NoSubnetManager { .. } => Errno::EAGAIN,
         _ => Errno::ECONNRESET,
     }

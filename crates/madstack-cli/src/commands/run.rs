@@ -4,11 +4,13 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
+use madstack::{Access, Config, Stack};
 
+use crate::options::FolderOption;
 use crate::output;
 
 /// The library's name as cargo builds it, and as it may be installed. Its soname is the second.
@@ -20,6 +22,9 @@ const NAMES: [&str; 2] = ["librdmacm.so", "librdmacm.so.1"];
                         is 127 when it was not found, and 126 otherwise."
 )]
 pub(crate) struct Args {
+    #[command(flatten)]
+    folder: FolderOption,
+
     /// A program that is dynamically linked with librdmacm, or loads it, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -29,7 +34,15 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a program to run")?;
     let library = find_library(&env::current_exe().context("cannot find this program's file")?)?;
 
+    let mut config = Config::default();
+    (config.access, config.runtime_dir) = (Access::Daemon, args.folder.runtime_dir.clone());
+    // The program would only say "No such device".
+    drop(Stack::open_with(config)?);
+
     let mut command = Command::new(program);
+    // The program may change its working directory.
+    let folder = args.folder.runtime_dir.clone().unwrap_or_else(madstack::daemon::runtime_dir);
+    command.env("MADSTACK_RUNTIME_DIR", path::absolute(folder)?);
     for (name, ours) in loader_settings(&library)? {
         command.env(name, prepend(ours, env::var_os(name)));
     }

@@ -177,7 +177,7 @@ impl CmId {
     /// `qp` is a live queue pair.
     pub(super) unsafe fn start_qp(&self, qp: *mut ibv_qp) -> Result {
         let (mut local, remote) = (ibv_ece::default(), self.remote_ece.get());
-        let init = self.with(|state| state.transition(IBV_QPS_INIT))?;
+        let init = self.transition(IBV_QPS_INIT)?;
         // SAFETY: the caller vouches for the queue pair.
         unsafe {
             done_or_unsupported(ibv_query_ece(qp, &raw mut local))?;
@@ -200,13 +200,22 @@ impl CmId {
         Ok(())
     }
 
+    /// The call that takes a queue pair of this ID to `qp_state`.
+    pub(crate) fn transition(&self, qp_state: c_uint) -> Result<Transition> {
+        let mut step = self.with(|state| state.transition(qp_state))?;
+        if step.attr.qp_access_flags & IBV_ACCESS_REMOTE_READ != 0 {
+            step.attr.qp_access_flags |= self.device.get().map_or(0, |device| device.flush_access);
+        }
+        Ok(step)
+    }
+
     /// Takes our queue pair, if any, to RTS. A listener's depths are those of its `offer`.
     fn ready_qp(&self, offer: Option<&Offer>) -> Result {
         if self.qp().is_none() {
             return Ok(());
         }
         for qp_state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
-            let mut step = self.with(|state| state.transition(qp_state))?;
+            let mut step = self.transition(qp_state)?;
             if let Some(offer) = offer {
                 step.attr.max_dest_rd_atomic = offer.responder_resources;
                 step.attr.max_rd_atomic = offer.initiator_depth;

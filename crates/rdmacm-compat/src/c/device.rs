@@ -16,6 +16,10 @@ use crate::errors::{Errno, Result, note};
 /// How long a device is trusted to be there. One that was removed may return with the same GUID.
 const TRUST: Duration = Duration::from_millis(100);
 
+// Global and persistent flushes, which libibverbs 44 has no names for.
+const DEVICE_FLUSH: u64 = 0b11 << 38;
+const ACCESS_FLUSH: u32 = 0b11 << 8;
+
 /// It is never closed, since the program may have made objects of its own on it.
 pub(super) struct Device {
     pub(super) context: *mut ibv_context,
@@ -23,6 +27,8 @@ pub(super) struct Device {
     pub(super) max_responder_resources: u8,
     pub(super) max_initiator_depth: u8,
     pub(super) ack_delay: TimeoutExp,
+    /// The access that Linux grants along with remote reads, where the device has RDMA FLUSH.
+    pub(super) flush_access: u32,
     pd: Mutex<*mut ibv_pd>,
     xrcd: Mutex<*mut ibv_xrcd>,
     /// When it last answered. `None` once it has gone.
@@ -110,6 +116,8 @@ impl Device {
             })?;
             context
         };
+        // SAFETY: the context is open.
+        let flags = unsafe { device_cap_flags_ex(context) };
         let depth = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
         Ok(Box::leak(Box::new(Self {
             context,
@@ -117,6 +125,7 @@ impl Device {
             max_responder_resources: depth(limits.max_qp_rd_atom),
             max_initiator_depth: depth(limits.max_qp_init_rd_atom),
             ack_delay: TimeoutExp::saturating(limits.local_ca_ack_delay),
+            flush_access: if flags & DEVICE_FLUSH == 0 { 0 } else { ACCESS_FLUSH },
             pd: Mutex::new(ptr::null_mut()),
             xrcd: Mutex::new(ptr::null_mut()),
             seen: Mutex::new(Some(Instant::now())),

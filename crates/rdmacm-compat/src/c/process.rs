@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
-use madstack::{Config, Stack};
+use madstack::{Access, Config, Stack};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use parking_lot::Mutex;
 
@@ -67,7 +67,8 @@ impl Process {
         }
         // The stack's thread inherits the mask, and must take none of the program's signals.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let config = Config::default();
+        let mut config = Config::default();
+        config.access = Access::Daemon;
         let stack = Stack::open_with(config);
         mask.thread_set_mask()?;
         let stack = stack.map_err(|error| {

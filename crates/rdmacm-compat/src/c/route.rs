@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::{mem, ptr};
 
 use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage};
-use madstack::Path;
+use madstack::{GidKind, Path};
 use madstack_verbs::sys::ibv_gid;
 
-use crate::cm::Ends;
+use crate::cm::{Ends, any_like};
 use crate::errors::{Errno, Result, no_af_ib};
 
 /// The flags of a path for both directions, that carries the CM's messages too.
@@ -78,13 +78,15 @@ impl Route {
     }
 
     pub(super) fn show(&self, ends: &Ends) {
-        for (cell, address) in [(&self.source, ends.local), (&self.destination, ends.remote)] {
-            address.into_iter().for_each(|address| cell.set(stored(address)));
-        }
+        let Some(local) = ends.local else { return };
+        self.source.set(stored(local));
+        self.destination.set(stored(ends.remote.unwrap_or_else(|| any_like(local))));
         if let Some(attachment) = ends.attachment {
             self.sgid.set(ibv_gid { raw: attachment.gid.gid.0 });
             self.dgid.set(ibv_gid { raw: ends.remote_gid.0 });
-            self.pkey.set(attachment.pkey.0.to_be());
+            // Linux reads it from the link's broadcast address, which on Ethernet has none.
+            let has_pkey = attachment.gid.kind == GidKind::InfiniBand;
+            self.pkey.set(if has_pkey { attachment.pkey.0.to_be() } else { 0 });
         }
     }
 

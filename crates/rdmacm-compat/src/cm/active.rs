@@ -30,6 +30,7 @@ impl State {
                 Step::LookingUp(stack.lookup(target, lookup))
             }
         };
+        self.binding.take_if(|_| !self.has_chosen_port);
         Ok(())
     }
 

@@ -8,9 +8,14 @@ use std::time::{Duration, Instant};
 use madstack::{Binding, Route, Service, Stack};
 use parking_lot::Mutex;
 
+use crate::errors::debug;
+
 /// Long enough for a burst of connections to share one question to the daemon, and too short for
 /// anyone to notice after changing a route.
-const ROUTE_LIFETIME: Duration = Duration::from_millis(100);
+const BURST: Duration = Duration::from_millis(100);
+
+/// How many source ports are fetched at once while they are in demand.
+const PORTS_AT_ONCE: usize = 16;
 
 /// Where to, and from which address.
 pub(super) type Way = (Service, IpAddr);
@@ -20,6 +25,8 @@ pub(crate) struct Host {
     pub(crate) stack: Stack,
     /// The routes found since that time.
     routes: Mutex<(Instant, HashMap<Way, Route>)>,
+    /// When a source port was last taken, and those that are left over, with what was asked for.
+    spare_ports: Mutex<Option<(Instant, Service, Vec<Binding>)>>,
     /// The ports that were bound with address reuse.
     reusable: Mutex<Vec<Weak<Binding>>>,
 }
@@ -27,20 +34,36 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn new(stack: Stack) -> Self {
         let routes = Mutex::new((Instant::now(), HashMap::new()));
-        Self { stack, routes, reusable: Mutex::default() }
+        Self { stack, routes, spare_ports: Mutex::default(), reusable: Mutex::default() }
     }
 
     pub(super) fn recent_route(&self, way: &Way) -> Option<Route> {
         let (since, routes) = &*self.routes.lock();
-        routes.get(way).copied().filter(|_| since.elapsed() < ROUTE_LIFETIME)
+        routes.get(way).copied().filter(|_| since.elapsed() < BURST)
     }
 
     pub(super) fn remember_route(&self, way: Way, route: Route) {
         let (since, routes) = &mut *self.routes.lock();
-        if since.elapsed() >= ROUTE_LIFETIME {
+        if since.elapsed() >= BURST {
             (*since, *routes) = (Instant::now(), HashMap::new());
         }
         routes.insert(way, route);
+    }
+
+    /// A free port to connect from. In a burst of connections, most need no word with the daemon.
+    pub(super) fn source_port(&self, wanted: Service) -> Option<Binding> {
+        let mut spare = self.spare_ports.lock();
+        let (is_burst, mut ports) = match spare.take() {
+            Some((last, asked, ports)) if asked == wanted => (last.elapsed() < BURST, ports),
+            _ => (false, Vec::new()),
+        };
+        if ports.is_empty() {
+            let count = if is_burst { PORTS_AT_ONCE } else { 1 };
+            ports = self.stack.bind_many(wanted, count).inspect_err(|error| debug(error)).ok()?;
+        }
+        let port = ports.pop();
+        *spare = Some((Instant::now(), wanted, ports));
+        port
     }
 
     pub(super) fn allow_reuse(&self, binding: &Arc<Binding>) {

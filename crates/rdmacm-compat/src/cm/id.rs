@@ -50,6 +50,8 @@ pub(crate) struct State {
     pub(super) options: Options,
     /// IDs that reuse their address share it.
     pub(super) binding: Option<Arc<Binding>>,
+    /// If not, the binding lasts only until the request, after which the CM keeps the port apart.
+    pub(super) has_chosen_port: bool,
     pub(crate) ends: Ends,
     pub(super) step: Step,
     pub(super) groups: Vec<Group>,
@@ -115,6 +117,7 @@ impl Id {
                 kind,
                 options: Options::default(),
                 binding: None,
+                has_chosen_port: true,
                 ends: Ends::default(),
                 step: Step::Idle,
                 groups: Vec::new(),

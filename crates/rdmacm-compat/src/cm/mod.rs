@@ -13,6 +13,8 @@ mod multicast;
 mod options;
 mod passive;
 mod resolve;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::address::{Attachment, Ends};
 pub(crate) use self::attributes::Parameters;
@@ -21,6 +23,7 @@ pub(crate) use self::event::{Datagrams, Detail, Event, EventKind};
 pub(crate) use self::host::Host;
 pub(crate) use self::id::{Id, Kind, State};
 pub(crate) use self::passive::Request;
+pub(crate) use self::resolve::any_like;
 
 /// The Q_Key of the UDP and IB port spaces.
 const UDP_QKEY: madstack::QKey = madstack::QKey(0x0123_4567);

@@ -85,6 +85,8 @@ impl State {
             self.binding = Some(Arc::new(returned.handle));
             errno_of(&returned.error)
         })?;
+        // The program may now tell a peer to connect. An answer shows that the daemon is ready for it.
+        let _ = self.host.stack.daemon().map(|daemon| daemon.status());
         self.ends.local.iter().for_each(|local| debug(format_args!("listening on {local}")));
         let room = usize::try_from(backlog).ok().filter(|room| (1..MAX_BACKLOG).contains(room));
         self.step =

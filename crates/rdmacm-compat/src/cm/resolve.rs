@@ -2,6 +2,7 @@
 //!
 //! The stack finds the whole path at once, so the second step has only options to apply.
 
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::task::Waker;
 use std::time::Duration;
@@ -19,11 +20,18 @@ use crate::errors::{Errno, Result, errno_of, require};
 /// Linux answers from its tables however short the timeout, and we must ask the daemon.
 const MIN_TIMEOUT: Duration = Duration::from_millis(500);
 
-fn any_like(address: SocketAddr) -> SocketAddr {
+/// The unspecified address of the same family.
+pub(crate) fn any_like(address: SocketAddr) -> SocketAddr {
     match address {
         SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
         SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
     }
+}
+
+/// The address that the host's routes would send from. Nothing is sent.
+fn source_towards(destination: SocketAddr) -> io::Result<SocketAddr> {
+    let socket = UdpSocket::bind(any_like(destination))?;
+    socket.connect(destination).and_then(|()| socket.local_addr())
 }
 
 impl State {
@@ -36,7 +44,7 @@ impl State {
         if let Step::Idle = self.step {
             let is_scoped = !is_link_local(destination) || scope_of(destination) != 0;
             require(is_scoped || source.is_some())?;
-            self.bind(source.unwrap_or_else(|| any_like(destination)))?;
+            self.bind_to_connect(source.unwrap_or_else(|| any_like(destination)))?;
         }
         let local = self.ends.local.ok_or(Errno::EINVAL)?;
         require(matches!(self.step, Step::Bound) && local.is_ipv4() == destination.is_ipv4())?;
@@ -52,10 +60,17 @@ impl State {
             self.raise(event);
             return Ok(());
         }
-        let target = Target::ip(self.space, service.socket_addr().unwrap_or(destination));
-        let route = self.host.stack.find_route(target.with_source(local));
-        let timeout = self.host.stack.sleep(timeout.max(MIN_TIMEOUT));
-        self.step = Step::Resolving { route, timeout };
+        let (stack, destination) = (&self.host.stack, service.socket_addr().unwrap_or(destination));
+        let mut route = stack.find_route(Target::ip(self.space, destination).with_source(local));
+        // Linux fails this one in the call. The daemon has the last word: it may have an address map.
+        if source_towards(destination).is_err() {
+            route = match route.wait_timeout(MIN_TIMEOUT) {
+                Ok(Err(error)) => return Err(errno_of(&error)),
+                Ok(found) => stack.pending(async { found }),
+                Err(pending) => pending,
+            };
+        }
+        self.step = Step::Resolving { route, timeout: stack.sleep(timeout.max(MIN_TIMEOUT)) };
         Ok(())
     }
 
@@ -69,12 +84,8 @@ impl State {
 
     /// A group has no neighbour and no path, so the host's routes need only name the port.
     fn route_to_group(&self, local: SocketAddr, group: SocketAddr) -> Result<Route> {
-        let ask = || {
-            let socket = UdpSocket::bind(any_like(group))?;
-            socket.connect(group).and_then(|()| socket.local_addr())
-        };
         let source = match stands_for_any(local) {
-            true => ask().map_err(|_| Errno::ENETUNREACH)?,
+            true => source_towards(group).map_err(|_| Errno::ENETUNREACH)?,
             false => local,
         };
         let Attachment { port, gid, pkey } = Attachment::of(source, &self.host.stack.ports())?;

@@ -93,7 +93,7 @@ export! {
             require(!attr.is_null())?;
             // SAFETY: the program has set this field, if no other.
             let qp_state = unsafe { (*attr).qp_state };
-            let step = id.with(|state| state.transition(qp_state))?;
+            let step = id.transition(qp_state)?;
             given(mask)?.write(step.mask.cast_signed());
             // Older programs have no `rate_limit`, and the original leaves it alone too.
             let size = std::mem::offset_of!(ibv_qp_attr, rate_limit);

@@ -1,0 +1,110 @@
+//! What the lab's Soft-RoCE cannot show, on a simulated InfiniBand subnet.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_sim::Fabric;
+use madstack::wire::sa::{PathRecord, query};
+use madstack::{Offer, PortChoice, PortSpace, Qpn, Stack, Transport};
+use madstack_verbs::sys::IBV_QPS_RTR;
+
+use super::*;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Subnet {
+    fabric: Fabric,
+    hosts: [mad_sim::Host; 2],
+    channels: [Arc<Channel>; 2],
+}
+
+impl Subnet {
+    fn new() -> Self {
+        let fabric = Fabric::from_topology(1, &mad_topology::Topology::fat_tree(4).unwrap());
+        fabric.start_sm(&fabric.host("host-0-0-0").unwrap());
+        let hosts = ["host-1-0-0", "host-2-0-0"].map(|name| fabric.host(name).unwrap());
+        let channels = hosts.each_ref().map(|host| {
+            host.add_ipoib();
+            let host = Host::new(Stack::open_on(host.transport()).unwrap());
+            Channel::without_descriptor(Box::leak(Box::new(host)))
+        });
+        Self { fabric, hosts, channels }
+    }
+
+    #[track_caller]
+    fn expect(&self, side: usize, kind: EventKind) -> Detail {
+        self.fabric.run_for(Duration::from_millis(100));
+        let (id, event) = self.channels[side].take(0).expect("an event");
+        id.acknowledge();
+        assert_eq!(event.kind, kind, "{event:?}");
+        event.detail
+    }
+
+    /// An ID of the first host that has resolved the second one's address.
+    fn resolved(&self, space: PortSpace, kind: Kind) -> Arc<Id> {
+        let id = Id::new(&self.channels[0], space, kind);
+        let peer = SocketAddr::from((self.hosts[1].ipv4(), 7471));
+        id.with(|state| state.resolve_address(None, peer, TIMEOUT)).unwrap();
+        self.expect(0, EventKind::AddrResolved);
+        id
+    }
+}
+
+fn parameters(qpn: u32) -> Parameters {
+    Parameters { offer: Offer::new(Qpn::from_low_bits(qpn)), retry_count: 7 }
+}
+
+#[test]
+fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
+    let (subnet, kind) = (Subnet::new(), Kind::Connected(Transport::Rc));
+    let listener = Id::new(&subnet.channels[1], PortSpace::TCP, kind);
+    let any = "0.0.0.0:7471".parse().unwrap();
+    listener.with(|state| state.bind(any).and_then(|()| state.listen(0))).unwrap();
+
+    let id = subnet.resolved(PortSpace::TCP, kind);
+    let sa = subnet.channels[0].host.stack.sa(&PortChoice::ANY).unwrap();
+    let [sgid, dgid] = subnet.hosts.each_ref().map(mad_sim::Host::gid);
+    let mut record = sa.get(query!(PathRecord { sgid: sgid, dgid: dgid })).wait().unwrap();
+    id.with(|state| state.set_path(record.set_sl(3))).unwrap();
+    subnet.expect(0, EventKind::RouteResolved);
+    id.with(|state| state.connect(parameters(17))).unwrap();
+
+    let Detail::Request(request) = subnet.expect(1, EventKind::ConnectRequest) else { panic!() };
+    let child = listener.adopt(request, &subnet.channels[1]);
+    let rtr = child.with(|state| state.transition(IBV_QPS_RTR)).unwrap().attr;
+    assert_eq!((rtr.dest_qp_num, rtr.ah_attr.sl), (17, 3));
+    assert_eq!(rtr.ah_attr.dlid, subnet.hosts[0].lid().0);
+
+    // A disconnect that overtakes the RTU is not forgotten.
+    child.with(|state| state.accept(parameters(34)).and_then(|()| state.disconnect())).unwrap();
+    subnet.expect(0, EventKind::ConnectResponse);
+    id.with(State::establish).unwrap();
+    subnet.expect(1, EventKind::Established);
+    subnet.expect(0, EventKind::Disconnected);
+    id.close();
+    subnet.expect(1, EventKind::Disconnected);
+
+    let id = subnet.resolved(PortSpace::TCP, kind);
+    id.with(|state| state.resolve_route().and_then(|()| state.connect(parameters(18)))).unwrap();
+    subnet.expect(0, EventKind::RouteResolved);
+    subnet.hosts[0].remove_device();
+    subnet.expect(0, EventKind::DeviceRemoval);
+}
+
+#[test]
+fn a_join_makes_its_group_at_the_subnet_administrator() {
+    let subnet = Subnet::new();
+    let (id, group) = (subnet.resolved(PortSpace::UDP, Kind::Datagram), "239.1.2.3:0".parse());
+    let group: SocketAddr = group.unwrap();
+    id.with(|state| state.join(group, false, 5)).unwrap();
+    let Detail::Group(_, 5, Some(to)) = subnet.expect(0, EventKind::MulticastJoin) else {
+        panic!()
+    };
+    assert_eq!(to.address.grh.unwrap().remote, "ff12:4001:ffff::f01:203".parse().unwrap());
+    assert!(to.address.lid.0 >= 0xc000 && to.qkey == UDP_QKEY, "{to:?}");
+
+    assert_eq!(id.with(|state| state.receiving(group)), Some(to.address));
+    id.with(|state| state.leave_group(group)).unwrap();
+    assert_eq!(id.with(|state| state.receiving(group)), None);
+}
