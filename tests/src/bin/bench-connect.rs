@@ -22,14 +22,17 @@ struct Row {
     server: &'static str,
     /// Prints `connect_us` and `disconnect_us`, as `rate client` does.
     client: &'static str,
+    /// If it runs librdmacm programs: what goes before one, and the wait for it to listen.
+    librdmacm: Option<[&'static str; 2]>,
 }
 
 /// What every row is divided by.
 const BASELINE: Row = Row {
     name: "kernel",
-    prepare: "kernel-cm",
+    prepare: "daemon-cm stop; kernel-cm",
     server: "rate server $PORT $COUNT & wait-for-listener $PORT",
     client: "rate client $PEER $PORT $COUNT $WINDOW",
+    librdmacm: Some(["", "wait-for-listener 18515"]),
 };
 
 const ROWS: &[Row] = &[
@@ -37,10 +40,20 @@ const ROWS: &[Row] = &[
     Row { name: "control", ..BASELINE },
     Row {
         name: "madstack",
-        prepare: "no-kernel-cm",
+        prepare: "daemon-cm stop; no-kernel-cm",
         server: ": >/tmp/said; madstack listen $PORT --count $COUNT --linger 0 &>/tmp/said &
                  wait-for-text /tmp/said listening",
         client: "madstack ping $PEER:$PORT --count $COUNT --window $WINDOW",
+        librdmacm: None,
+    },
+    Row {
+        name: "run",
+        prepare: "daemon-cm",
+        server:
+            ": >/tmp/said; MADSTACK_DEBUG=1 madstack run -- rate server $PORT $COUNT &>/tmp/said &
+                 wait-for-text /tmp/said listening",
+        client: "madstack run -- rate client $PEER $PORT $COUNT $WINDOW",
+        librdmacm: Some(["MADSTACK_DEBUG=1 madstack run --", "wait-for-text /tmp/said listening"]),
     },
 ];
 
@@ -51,6 +64,7 @@ struct Load {
 
 const LOADS: [Load; 2] = [Load { count: 200, window: 1 }, Load { count: 800, window: 64 }];
 const FIGURES: [&str; 2] = ["connect_us", "disconnect_us"];
+const SEND_BW: &str = "timeout 60 ib_send_bw -R -F -s 16384 -n 500";
 /// Far more than one row takes in one round.
 const TURN_LIMIT: Duration = Duration::from_secs(180);
 
@@ -85,9 +99,13 @@ fn main() -> Result<()> {
     ensure!(run.passed(), "the lab failed\n{run}");
     for figure in FIGURES {
         for load in &LOADS {
-            print_table(&run, &rows, load, figure)?;
+            println!("\n{figure}: {} connections, {} at a time", load.count, load.window);
+            print_table(&run, &rows, |row| file_of(row, load), figure)?;
         }
     }
+    println!("\nmib_per_s: {SEND_BW}");
+    let rows: Vec<&Row> = rows.into_iter().filter(|row| row.librdmacm.is_some()).collect();
+    print_table(&run, &rows, bandwidth_file_of, "mib_per_s")?;
     Ok(())
 }
 
@@ -109,22 +127,49 @@ fn scripts(rows: &[&Row], rounds: u32) -> Result<[String; 2]> {
                 writeln!(client, "{{ {}\n}} >>{}", row.client, file_of(row, load))?;
             }
             writeln!(client, "meet done")?;
+            if let Some([serve, send]) = bandwidth_scripts(row) {
+                (server, client) = (server + &serve, client + &send);
+            }
         }
     }
     Ok([server, client])
+}
+
+/// Its server listens twice, and on any CM may be late the second time. Then both start again.
+fn bandwidth_scripts(row: &Row) -> Option<[String; 2]> {
+    let ([run, listening], file) = (row.librdmacm?, bandwidth_file_of(row));
+    let serve = format!(
+        ": >/tmp/said; {run} {SEND_BW} &>/tmp/said &
+         {listening}; meet listening; meet sent; [[ -s sent ]] || kill $! || :; wait $! || :"
+    );
+    let send = format!(
+        "meet listening; {run} {SEND_BW} $PEER | awk '$1 == 16384 {{ print \"mib_per_s\", $4 }}' >sent
+         cat sent >>{file}; meet sent"
+    );
+    Some([serve, send].map(|half| {
+        format!("for try in {{1..9}}; do\n{half}\n[[ ! -s sent ]] || break\ndone\nmeet done\n")
+    }))
+}
+
+fn bandwidth_file_of(row: &Row) -> String {
+    format!("{}-bandwidth.txt", row.name)
 }
 
 fn file_of(row: &Row, load: &Load) -> String {
     format!("{}-{}.txt", row.name, load.window)
 }
 
-fn print_table(run: &Run, rows: &[&Row], load: &Load, figure: &str) -> Result<()> {
-    println!("\n{figure}: {} connections, {} at a time", load.count, load.window);
+fn print_table(
+    run: &Run,
+    rows: &[&Row],
+    file_of: impl Fn(&Row) -> String,
+    figure: &str,
+) -> Result<()> {
     println!("{:12} {:>8} {:>17} {:>8} {:>13}", "", "median", "quartiles", "ratio", "quartiles");
-    let baseline = samples(run, &BASELINE, load, figure)?;
+    let baseline = samples(run, &file_of(&BASELINE), figure)?;
     for row in rows {
-        let times = samples(run, row, load, figure)?;
-        ensure!(times.len() == baseline.len(), "{} lacks rounds", file_of(row, load));
+        let times = samples(run, &file_of(row), figure)?;
+        ensure!(times.len() == baseline.len(), "{} lacks rounds", file_of(row));
         let ratios = times.iter().zip(&baseline).map(|(time, kernel)| time / kernel).collect();
         let [low, median, high] = quartiles(times);
         print!("{:12} {median:8.0} {low:8.0} {high:8.0}", row.name);
@@ -135,12 +180,11 @@ fn print_table(run: &Run, rows: &[&Row], load: &Load, figure: &str) -> Result<()
 }
 
 /// The figure from each round.
-fn samples(run: &Run, row: &Row, load: &Load, figure: &str) -> Result<Vec<f64>> {
-    let file = file_of(row, load);
-    let text = run.read(&file);
+fn samples(run: &Run, file: &str, figure: &str) -> Result<Vec<f64>> {
+    let text = run.read(file);
     let words: Vec<&str> = text.split_whitespace().collect();
     let values = words.windows(2).filter(|pair| pair[0] == figure).map(|pair| pair[1].parse());
-    let values: Vec<f64> = values.collect::<Result<_, _>>().with_context(|| file.clone())?;
+    let values: Vec<f64> = values.collect::<Result<_, _>>().with_context(|| file.to_owned())?;
     ensure!(!values.is_empty(), "{file} has no {figure}");
     Ok(values)
 }

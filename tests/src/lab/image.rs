@@ -10,7 +10,7 @@ use super::{Guest, Lab};
 use crate::process::{output, tool};
 use crate::{cache, paths};
 
-const C_PROGRAMS: &[&str] = &["rate", "rmpp-peer", "sidr-peer"];
+const C_PROGRAMS: &[&str] = &["rate", "rmpp-peer", "sidr-peer", "walk-rdmacm"];
 const FOLDERS: &[&str] = &["busybox", "dev", "etc", "proc", "root", "run", "sys", "tmp", "usr"];
 
 /// Builds the image in `scratch`, and returns its path.
@@ -70,13 +70,19 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     output(tool("cp").arg("-RP").arg(from).arg(to)).map(drop)
 }
 
-/// Compiles `NAME.c` against librdmacm, and returns the program's path.
+/// Compiles `NAME.c`, or else the folder `NAME`, against librdmacm, and returns the program's path.
 fn compile(sources: &Path, name: &str) -> Result<PathBuf> {
-    let source = sources.join(format!("{name}.c"));
-    let folder = cache::folder(&cache::name_for(name, fs::read(&source)?), |folder| {
+    let mut files = match fs::read_dir(sources.join(name)) {
+        Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?,
+        Err(_) => vec![sources.join(format!("{name}.c"))],
+    };
+    files.sort();
+    let texts = files.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "c"));
+    let folder = cache::folder(&cache::name_for(name, texts.concat()), |folder| {
         let mut cc = tool("cc");
-        cc.args(["-O2", "-Wall", "-o"]).arg(folder.join(name)).arg(&source).arg("-lrdmacm");
-        output(&mut cc).map(drop)
+        cc.args(["-O2", "-Wall", "-o"]).arg(folder.join(name)).args(&files);
+        output(cc.args(["-lrdmacm", "-libverbs"])).map(drop)
     })?;
     Ok(folder.join(name))
 }

@@ -13,6 +13,7 @@
 //! | `$SELFLL`, `$PEERLL` | Link-local addresses, to which `%eth0` must be added |
 //! | `meet NAME` | Waits for the other guest's `meet NAME`; fails if its script ends first |
 //! | `kernel-cm`, `no-kernel-cm` | Loads and unloads the kernel's CM |
+//! | `daemon-cm [stop]` | Starts `madstack daemon` in place of any other CM, or ends it |
 //! | `wait-for-listener PORT` | Waits until this guest's kernel CM listens on the port |
 //! | `wait-for-text FILE TEXT` | Waits until a program has written that, such as `listening` |
 //! | `kernel-counters [DEVICE [PORT]]` | Prints the kernel's four `cm_*` groups as JSON |

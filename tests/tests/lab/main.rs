@@ -1,6 +1,7 @@
 //! Tests with the Linux kernel as the peer. `tests/run lab` runs them.
 
 mod cm;
+mod compat;
 mod decoder;
 mod harness;
 mod loss;
