@@ -21,9 +21,11 @@ mod abi;
 mod descriptor;
 mod exit;
 mod issm;
+mod refusal;
 pub mod sysfs;
 mod umad;
 
 pub use abi::{ABI_VERSION, Header};
 pub use issm::Issm;
+pub use refusal::refuse_unclaimed;
 pub use umad::{AgentId, Readiness, Registration, Umad};

@@ -6,7 +6,7 @@ use std::fs;
 use std::time::Duration;
 
 use mad_topology::Topology;
-use madstack_tests::ibsim::{Ibsim, Node, Program};
+use madstack_tests::ibsim::{Ibsim, Node};
 use madstack_tests::paths::program;
 use serde_json::Value;
 
@@ -16,17 +16,10 @@ fn end<'a>(sim: &'a Ibsim, name: &str) -> Node<'a> {
     sim.on(name).marked_as_sm().timeout(Duration::from_secs(30))
 }
 
-/// Starts an OpenSM that sweeps once. Another sweep would ask each end for SMInfo, and the preload
-/// crashes a process that gets a MAD while it is still starting, or is ending.
-fn start_opensm<'a>(sim: &'a Ibsim, lmc: &str) -> Program<'a> {
-    fs::write(sim.dir().join("opensm.conf"), "sweep_on_trap FALSE\nsweep_interval 0\n").unwrap();
-    sim.on("host-0-0-0").start_opensm_with(&["--config", "opensm.conf", "--lmc", lmc])
-}
-
 #[test]
 fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
     let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
-    let mut opensm = start_opensm(&sim, "0");
+    let mut opensm = sim.on("host-0-0-0").start_opensm();
     let (lid, gid) = (lid(sim.on("host-3-1-0")), gid(sim.on("host-3-1-0")));
     let map = format!("\u{feff}# hosts\r\n\r\n10.0.0.2\t{}\r\n", gid.to_uppercase());
     fs::write(sim.dir().join("hosts.map"), map).unwrap();
@@ -70,7 +63,7 @@ fn ping_reaches_a_listener_by_lid_by_gid_and_by_address_map() {
 #[test]
 fn an_alternate_path_to_a_second_lid_is_loaded_and_migrated_to() {
     let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
-    let _opensm = start_opensm(&sim, "1");
+    let _opensm = sim.on("host-0-0-0").start_opensm_with(&["--lmc", "1"]);
     let (near, far) = (lid(sim.on("host-1-0-0")), lid(sim.on("host-3-1-0")));
     let second = (far.parse::<u16>().unwrap() + 1).to_string();
 
@@ -82,4 +75,30 @@ fn an_alternate_path_to_a_second_lid_is_loaded_and_migrated_to() {
     assert!(listener.wait().success(), "{listener}");
     let expected = format!("alternate to {near} with path bits 1\nclosed cleanly: true\n");
     assert!(listener.log().ends_with(&expected), "{listener}");
+}
+
+#[test]
+fn both_ends_and_opensm_outlast_sweeps_that_ask_them_for_sminfo() {
+    let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
+    let mut opensm = sim.on("host-0-0-0").start_opensm();
+    let address = format!("{}:7471", lid(sim.on("host-3-1-0")));
+    let mut listener = end(&sim, "host-3-1-0").start(program("madstack"), &["listen", "7471"]);
+    listener.wait_for("listening");
+    for change in ["Unlink", "ReLink"].repeat(3) {
+        let sweeps = opensm.log().matches("SUBNET UP").count();
+        sim.console(&format!(r#"{change} "{}"[1]"#, sim.on("host-2-0-0").id()));
+        end(&sim, "host-1-0-0").run(program("madstack"), &["ping", "--lid", &address]);
+        opensm.wait_for_nth("SUBNET UP", sweeps + 1);
+    }
+
+    let errors = |node, args: &[&str]| {
+        let output = end(&sim, node).command(program("madstack")).args(args).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let other_mode = ["ping", "--beside-kernel", "--deadline", "1s", "--lid", &address];
+    assert!(errors("host-1-0-0", &other_mode).contains("both ends use --beside-kernel"));
+    assert!(errors("host-0-0-0", &["listen", "1"]).contains("choose another SIM_HOST"));
+    assert!(listener.stop().success(), "{listener}");
+    assert!(listener.log().contains("closed 6 failures 0"), "{listener}");
 }

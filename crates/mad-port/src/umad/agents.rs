@@ -10,12 +10,13 @@ use umad_sys::{AgentId, Header};
 use super::device::Device;
 
 /// What can come unasked under ibsim's preload, where a MAD of a class with no agent crashes the
-/// process: a subnet manager's sweep and Reports, and a peer's CM.
-const EARLY_CLASSES: [(Class, u8); 4] = [
+/// process: a subnet manager's sweep and Reports, and a peer's CM in either mode.
+const EARLY_CLASSES: [(Class, u8); 5] = [
     (Class::SUBNET_LID_ROUTED, 1),
     (Class::SUBNET_DIRECTED, 1),
     (Class::SUBNET_ADMIN, 2),
     (Class::CM, 2),
+    (Class(0x0f), 1),
 ];
 
 #[derive(Debug)]
@@ -55,12 +56,11 @@ impl Agents {
 
     /// Fails with `EINVAL` if someone else receives one of the methods.
     pub(super) fn claim(&mut self, wanted: Registration) -> io::Result<()> {
-        if self.client.is_none() {
-            return self.sender(wanted).map(drop);
-        }
         let mut missing = wanted;
         missing.methods &= !methods(&wanted, self.registered.iter().map(|(held, _)| held));
-        if missing.methods != 0 {
+        if self.client.is_none() {
+            self.sender(wanted)?;
+        } else if missing.methods != 0 {
             self.register(missing)?;
         }
         if wanted.methods != 0 {
@@ -73,6 +73,9 @@ impl Agents {
     pub(super) fn release(&mut self, claim: Registration) -> io::Result<()> {
         let Some(at) = self.claims.iter().position(|held| *held == claim) else { return Ok(()) };
         self.claims.swap_remove(at);
+        if self.client.is_none() {
+            return Ok(());
+        }
         let needed = methods(&claim, self.claims.iter());
         let has_spare =
             |held: &Registration| held.is_same_class(&claim) && held.methods & !needed != 0;
@@ -86,6 +89,19 @@ impl Agents {
             }
         }
         Ok(())
+    }
+
+    /// Stands in for the kernel under the preload: refuses a Get or a Set that nobody has claimed,
+    /// and says whether `request` was one.
+    pub(super) fn refuse_if_unclaimed(&mut self, header: &Header, request: &Mad) -> bool {
+        let (wanted, mut refusal) = (Registration::of(request), *request.as_bytes());
+        let is_refused = self.client.is_none()
+            && !self.claims.iter().any(|claim| claim.overlaps(&wanted))
+            && umad_sys::refuse_unclaimed(&mut refusal);
+        if is_refused && let Err(error) = self.write(*header, &zerocopy::transmute!(refusal)) {
+            tracing::debug!(%error, "cannot refuse {wanted}");
+        }
+        is_refused
     }
 
     fn sender(&mut self, of: Registration) -> io::Result<AgentId> {

@@ -23,6 +23,8 @@ pub(super) struct Endpoint {
     smi: Option<Result<Agents, Error>>,
     gsi: Option<Result<Agents, Error>>,
     issm: Option<Issm>,
+    /// The mark that `SIM_SET_ISSM` asks for under ibsim.
+    _simulated_issm: Option<Issm>,
 }
 
 impl Endpoint {
@@ -40,7 +42,8 @@ impl Endpoint {
         capabilities.has_cm = gsi.is_some();
         capabilities.has_sa &= gsi.is_some();
 
-        let mut endpoint = Self { smi, gsi, issm: None };
+        let _simulated_issm = Issm::is_asked_for().then(|| mark_for_ibsim(found)).transpose()?;
+        let mut endpoint = Self { smi, gsi, issm: None, _simulated_issm };
         if !matches!(endpoint.smi, Some(Ok(_))) {
             endpoint.agents(found, Qpn::GSI)?;
         }
@@ -119,17 +122,32 @@ impl Endpoint {
             self.issm = None;
         } else if self.issm.is_none() {
             self.agents(found, Qpn::SMI)?;
-            let path = found.files.clone()?.issm.ok_or_else(|| no_smi(found))?;
-            self.issm = Some(Issm::open(&path).map_err(|error| match error.kind() {
-                io::ErrorKind::WouldBlock => Error::system(
-                    format_args!("mark {} as a subnet manager's", found.port),
-                    "another subnet manager runs on it; stop that one, or choose another port",
-                ),
-                _ => open_error(&path, &error),
-            })?);
+            self.issm = Some(open_issm(found)?);
         }
         Ok(())
     }
+}
+
+fn open_issm(found: &Found) -> Result<Issm, Error> {
+    let path = found.files.clone()?.issm.ok_or_else(|| no_smi(found))?;
+    Issm::open(&path).map_err(|error| match error.kind() {
+        io::ErrorKind::WouldBlock => cannot_mark(
+            found,
+            "another subnet manager runs on it; stop that one, or choose another port",
+        ),
+        _ => open_error(&path, &error),
+    })
+}
+
+/// ibsim lets anyone open issm, but gives a port's requests to just one of its holders.
+fn mark_for_ibsim(found: &Found) -> Result<Issm, Error> {
+    const HELD: &str = "OpenSM or another program with SIM_SET_ISSM is attached to it; choose \
+        another SIM_HOST, or if that program was killed, detach it with `X` on ibsim's console";
+    if found.is_marked_sm() { Err(cannot_mark(found, HELD)) } else { open_issm(found) }
+}
+
+fn cannot_mark(found: &Found, cause: &str) -> Error {
+    Error::system(format_args!("mark {} as a subnet manager's", found.port), cause)
 }
 
 fn open_device(opener: &dyn Opener, path: &Path) -> Result<Arc<dyn Device>, Error> {

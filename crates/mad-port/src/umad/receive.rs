@@ -52,7 +52,9 @@ impl UmadTransport {
                 Ok(None) => {}
                 Ok(Some((header, mad))) => {
                     self.readable.push_back(token);
-                    return Some(self.describe(now, port, &header, mad));
+                    if !self.refuse_for_ibsim(port, &header, &mad) {
+                        return Some(self.describe(now, port, &header, mad));
+                    }
                 }
                 Err(error) => {
                     // The packet would stay at the head of the queue. The next check opens the
@@ -65,6 +67,17 @@ impl UmadTransport {
             }
         }
         None
+    }
+
+    fn refuse_for_ibsim(&mut self, id: PortId, header: &Header, mad: &Mad) -> bool {
+        if self.in_flight.is_some()
+            && header.status == 0
+            && let Ok((found, endpoint)) = self.ports.endpoint(id)
+            && let Ok(agents) = endpoint.agents(found, mad.header.class().qpn())
+        {
+            return agents.refuse_if_unclaimed(header, mad);
+        }
+        false
     }
 
     fn describe(&mut self, now: Instant, id: PortId, header: &Header, mad: Mad) -> Input {

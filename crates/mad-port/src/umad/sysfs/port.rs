@@ -11,6 +11,7 @@ use crate::Error;
 
 /// The node types that carry MADs: adapter, switch and router. iWARP and usNIC come after.
 const MAD_NODE_TYPES: std::ops::RangeInclusive<u8> = 1..=3;
+const IS_SM: u32 = 0x2;
 const IS_SM_DISABLED: u32 = 0x400;
 /// The kernel puts a new GID in the first free slot, so none is expected after a gap this long.
 const GID_GAP: u8 = 16;
@@ -138,6 +139,10 @@ impl Found {
     /// Whether the port's state, LID and subnet manager are still as they were found.
     pub(in crate::umad) fn is_status_current(&self) -> bool {
         Status::read(&self.folder, self.port.has_sa()) == Some(Status::of(&self.port))
+    }
+
+    pub(in crate::umad) fn is_marked_sm(&self) -> bool {
+        read_number(self.folder.join("cap_mask")).is_some_and(|mask: u32| mask & IS_SM != 0)
     }
 
     pub(in crate::umad) fn read_gid(&self, index: u8) -> Option<Gid> {
