@@ -1,8 +1,8 @@
 //! The CM's calls and events, under keys.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use mad_agent::{Port, Transmit};
+use mad_agent::Transmit;
 use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Serves, Service, State};
 use mad_wire::cm::{Message, RejReason};
 use mad_wire::{CommId, PortId, Qpn};
@@ -51,7 +51,7 @@ impl Engine {
         backlog: usize,
     ) -> Result<(Key, Service), Cause> {
         let (id, service) = self.cm.listen(service, serves, backlog)?;
-        let key = self.begin(Job::Listener(id));
+        let key = self.begin(Job::Listener(id, bound_ip(service)));
         self.by_listener.insert(id, key);
         self.on_new_listener();
         Ok((key, service))
@@ -59,7 +59,7 @@ impl Engine {
 
     /// Has a listener that served [`Serves::Nothing`] take requests.
     pub fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
-        if let Some(&Job::Listener(id)) = self.jobs.get(&key) {
+        if let Some(&Job::Listener(id, _)) = self.jobs.get(&key) {
             self.cm.start_serving(id, serves, backlog);
             self.on_new_listener();
         }
@@ -68,14 +68,8 @@ impl Engine {
     /// Claims each port that can be claimed. Fails if none that could get the requests can.
     fn claim_ports_for(&mut self, service: Service) -> Result<(), Cause> {
         PortChoice::ANY.pick(&self.ports, Need::Gsi)?;
-        let ip = service.socket_addr().map(|address| address.ip().to_canonical());
-        let ip = ip.filter(|ip| !ip.is_unspecified());
-        // An InfiniBand port's GIDs say nothing of its IP addresses.
-        let has_ip = |port: &Port| ip.is_none_or(|ip| port.find_gid(ip.into()).is_some());
-        let wanted = self
-            .ports
-            .iter()
-            .filter(|port| self.may_claim(port) && (!port.is_roce() || has_ip(port)));
+        let ip = bound_ip(service);
+        let wanted = self.ports.iter().filter(|port| self.can_serve(port, ip));
         let wanted: Vec<PortId> = wanted.map(|port| port.id).collect();
         if let (Some(ip), true) = (ip, wanted.is_empty()) {
             return Err(Cause::NotLocal(ip));
@@ -254,6 +248,11 @@ impl Engine {
             self.cm.abandon(self.now, id);
         }
     }
+}
+
+fn bound_ip(service: Service) -> Option<IpAddr> {
+    let ip = service.socket_addr()?.ip().to_canonical();
+    (!ip.is_unspecified()).then_some(ip)
 }
 
 fn casts_doubt_on_path(end: &End) -> bool {

@@ -10,6 +10,7 @@ mod routing;
 mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +81,8 @@ pub struct Engine {
 /// What a key stands for.
 #[derive(Debug)]
 enum Job {
-    Listener(ListenerId),
+    /// With its address, unless it takes any.
+    Listener(ListenerId, Option<IpAddr>),
     Routing(Box<Routing>),
     /// A connection or a lookup, with what a requester needs until it is answered.
     Exchange(CommId, Option<Box<connections::Asked>>),
@@ -312,7 +314,7 @@ impl Engine {
     fn begin(&mut self, job: Job) -> Key {
         self.issued += 1;
         let key = Key(self.issued);
-        if let Job::Listener(_) | Job::Server(..) | Job::SmMark(_) | Job::Watch(_) = job {
+        if let Job::Listener(..) | Job::Server(..) | Job::SmMark(_) | Job::Watch(_) = job {
             self.standing.insert(key);
         }
         self.jobs.insert(key, job);
@@ -331,7 +333,7 @@ impl Engine {
         let Some(job) = self.jobs.remove(&key) else { return };
         self.standing.remove(&key);
         match job {
-            Job::Listener(id) => {
+            Job::Listener(id, _) => {
                 self.by_listener.remove(&id);
                 if let Some(service) = self.cm.served_by(id) {
                     self.early.expect_back(self.now, service);

@@ -1,5 +1,7 @@
 //! The local ports, what we hold on them, and what follows when they change.
 
+use std::net::IpAddr;
+
 use mad_agent::{Port, PortState};
 use mad_port::Error;
 use mad_wire::PortId;
@@ -92,24 +94,39 @@ impl Engine {
         }
     }
 
-    /// Takes on a new port all that our jobs held there before, or want everywhere.
+    /// Takes on a new port all that our jobs held there before. One refusal stops no other job.
     pub(super) fn on_port_added(&mut self, port: Port) {
-        let (id, label, has_cm) = (port.id, port.to_string(), self.may_claim(&port));
+        let (id, label) = (port.id, port.to_string());
         self.on_port_changed(port);
-        for key in self.standing.clone() {
-            let resumed = match self.jobs[&key] {
-                Job::Listener(_) if has_cm => self.claim_cm(id),
+        for key in &self.standing {
+            let resumed = match self.jobs[key] {
                 Job::Server(on, registration, _) if on == id => {
-                    self.transport.claim(id, registration.with_acks()).map_err(Cause::from)
+                    self.transport.claim(id, registration.with_acks())
                 }
-                Job::SmMark(on) if on == id => {
-                    self.transport.set_is_sm(id, true).map_err(Cause::from)
-                }
+                Job::SmMark(on) if on == id => self.transport.set_is_sm(id, true),
                 _ => Ok(()),
             };
             if let Err(cause) = resumed {
-                return tracing::warn!("cannot serve {label}: {cause}");
+                tracing::warn!("cannot serve {label}: {cause}");
             }
+        }
+    }
+
+    /// Whether we may claim `port`, and requests for `ip`, or for any address, can come to it.
+    pub(super) fn can_serve(&self, port: &Port, ip: Option<IpAddr>) -> bool {
+        // An InfiniBand port's GIDs say nothing of its IP addresses.
+        let has_ip = |ip: IpAddr| !port.is_roce() || port.find_gid(ip.into()).is_some();
+        self.may_claim(port) && ip.is_none_or(has_ip)
+    }
+
+    /// A listener's address may have come to a port that it did not need before.
+    fn claim_for_listeners(&mut self, port: &Port) {
+        let needs_port =
+            |key| matches!(self.jobs[key], Job::Listener(_, ip) if self.can_serve(port, ip));
+        if self.standing.iter().any(needs_port)
+            && let Err(cause) = self.claim_cm(port.id)
+        {
+            tracing::warn!("cannot listen on {port}: {cause}");
         }
     }
 
@@ -124,9 +141,10 @@ impl Engine {
             }
         }
         match self.ports.iter_mut().find(|known| known.id == id) {
-            Some(known) => *known = port,
-            None => self.ports.push(port),
+            Some(known) => known.clone_from(&port),
+            None => self.ports.push(port.clone()),
         }
+        self.claim_for_listeners(&port);
         self.ask_paths_again(id);
         self.renew_holdings(id);
     }
@@ -142,5 +160,31 @@ impl Engine {
         self.cm.remove_port(self.now, id);
         self.paths.flush(id);
         self.renew_holdings(id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use mad_cm::Serves;
+
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn a_listener_takes_a_port_when_its_address_comes_there_and_no_sooner() {
+        let host = mad_sim::Fabric::new(1).add_host("server");
+        let mut engine = Engine::new(Box::new(host.transport()), Config::default());
+        let address = SocketAddr::from((host.ipv4(), 7471));
+        engine.add_listener(address.into(), Serves::Connections, 1).unwrap();
+
+        let with_address = engine.ports[0].clone();
+        let mut without = with_address.clone();
+        without.gids.retain(|entry| entry.gid.to_ip() != address.ip());
+        engine.on_port_added(without);
+        assert!(engine.cm_agents.is_empty());
+        engine.on_port_changed(with_address);
+        assert!(engine.cm_agents.contains_key(&host.port()));
     }
 }

@@ -15,8 +15,9 @@ impl Stack {
     /// Listens for connections, on every port and with a backlog of [`Listener::DEFAULT_BACKLOG`].
     ///
     /// The service is a [`SocketAddr`] or a [`ServiceId`](crate::ServiceId). `[::]` takes both IP
-    /// families, a loopback address stands for any as it does in rdma_cm, and port 0 asks for a free port. The listener outlasts the removal of a device,
-    /// and serves it again when it returns.
+    /// families, a loopback address stands for any as it does in rdma_cm, and port 0 asks for a
+    /// free port. The listener follows its address to another device, and serves one that was
+    /// removed again when it returns.
     pub fn listen(&self, service: impl Into<Service>) -> Result<Listener> {
         self.listen_with_backlog(service, Listener::DEFAULT_BACKLOG)
     }

@@ -94,3 +94,20 @@ fn silence_and_a_lid_on_roce_are_named() {
     let error = client.get::<Fan>(Lid(1), 0).wait().unwrap_err().to_string();
     assert!(error.contains("RoCE has no LIDs"), "{error}");
 }
+
+#[test]
+fn a_server_resumes_on_a_returned_device_though_the_kernel_has_taken_the_cm_there() {
+    let pair = Pair::new();
+    let (client, server, peer) = open(&pair);
+    pair.there.remove_device();
+    pair.there.load_kernel_cm();
+    pair.there.restore_device();
+    pair.fabric.run_for(SECOND);
+    let fan = client.get::<Fan>(peer, 0);
+    let serving = pair.fabric.spawn(move || {
+        let request = server.next().wait_timeout(5 * SECOND).unwrap().unwrap();
+        request.answer(Fan::new().set_rpm(7)).unwrap();
+    });
+    assert_eq!(fan.wait().unwrap().rpm(), 7);
+    serving.join();
+}
