@@ -47,10 +47,9 @@ wait $!
 end_step ping-stopped
 
 # The REJ shows that the listener has read the RTUs that went before.
-# The window takes all 20, since they close in an order that is not the one of `rate`.
 meet listening
 WHILE_CONNECTED="! rate client $PEER 7472 1 1 2>rejected.err && meet held && meet stopped" \
-    rate client "$PEER" 7473 20 20
+    rate client "$PEER" 7473 20 4
 end_step listen-stopped
 
 sidr-peer serve 7474 4 >kernel-serves.txt &
