@@ -67,11 +67,15 @@ impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let occurs = |kind: &MessageKind| self.message_groups().any(|(_, group)| group[*kind] > 0);
         let kinds: Vec<MessageKind> = MessageKind::ALL.into_iter().filter(occurs).collect();
-        write!(f, "{:16}", "")?;
-        kinds.iter().try_for_each(|kind| write!(f, " {:>8}", kind.counter_name()))?;
-        for (name, group) in self.message_groups() {
-            write!(f, "\n{name:16}")?;
-            kinds.iter().try_for_each(|&kind| write!(f, " {:>8}", group[kind]))?;
+        if kinds.is_empty() {
+            f.write_str("no CM messages")?;
+        } else {
+            write!(f, "{:16}", "")?;
+            kinds.iter().try_for_each(|kind| write!(f, " {:>8}", kind.counter_name()))?;
+            for (name, group) in self.message_groups() {
+                write!(f, "\n{name:16}")?;
+                kinds.iter().try_for_each(|&kind| write!(f, " {:>8}", group[kind]))?;
+            }
         }
         let mut drops = self.drops.iter().filter(|&(_, count)| count > 0);
         drops.try_for_each(|(reason, count)| write!(f, "\ndropped, {reason}: {count}"))
@@ -148,6 +152,11 @@ mod tests {
         }
         assert_eq!(json["drops"]["malformed"], 0);
         assert_eq!(json["connect_time"]["buckets"][0]["count"], 0);
+    }
+
+    #[test]
+    fn a_table_with_no_column_is_said_in_words() {
+        assert_eq!(Counters::default().to_string(), "no CM messages");
     }
 
     #[test]
