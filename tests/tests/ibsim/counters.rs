@@ -182,6 +182,7 @@ fn lids_that_are_missing_or_have_moved_are_named() {
     for args in [&["counters"][..], &["counters", "--all"]] {
         let (status, _, complaints) = madstack(host, args);
         assert!(status == Some(1) && complaints.contains("has no LID"), "{complaints}");
+        assert!(complaints.contains("ibsim0/ports/1/counters"), "{complaints}");
     }
 
     host.run_opensm_once();

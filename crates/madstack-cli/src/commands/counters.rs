@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::error::ErrorKind;
 use mad_fabric::CounterSweep;
 use mad_topology::Topology;
@@ -109,9 +109,17 @@ fn plan(client: &Client, scope: Scope, number: Option<u8>) -> Result<CounterSwee
         !port.is_roce(),
         "{refusal}: RoCE has no SMI and no LIDs; `rdma statistic` shows the local counters"
     );
-    ensure!(port.state != PortState::Down, "{refusal}: it is down; check its cable");
-    ensure!(port.lid.is_unicast(), "{refusal}: it has no LID; start a subnet manager");
-    ensure!(port.state == PortState::Active, "{refusal}: it is not active; start a subnet manager");
+    let trouble = match port.state {
+        PortState::Down => Some("it is down; check its cable"),
+        _ if !port.lid.is_unicast() => Some("it has no LID; start a subnet manager"),
+        PortState::Active => None,
+        _ => Some("it is not active; start a subnet manager"),
+    };
+    if let Some(trouble) = trouble {
+        let (device, number) = (port.device.escape_debug(), port.id.number);
+        let folder = format!("/sys/class/infiniband/{device}/ports/{number}/counters");
+        bail!("{refusal}: {trouble}. Meanwhile Linux shows its own counters in {folder}");
+    }
     Ok(match scope {
         Scope::Local => CounterSweep::of_lid(port.lid, None),
         Scope::Lid(lid) => CounterSweep::of_lid(lid, number),
