@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::value_parser;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use madstack::stats::Counters;
 use madstack::{
-    AddressMap, Connect, Connection, End, Gid, MadeUpQpns, Offer, PortChoice, Stack, Tables, Target,
+    AddressMap, Connect, Connection, End, Gid, MadeUpQpns, Offer, Port, PortChoice, Stack, Tables,
+    Target,
 };
 use serde::Serialize;
 
@@ -124,7 +125,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     interrupt::catch()?;
     let stack = Stack::open_with(config)?;
     if args.infiniband.port.choice() != PortChoice::ANY {
-        target = target.leaving_by(stack.gsi(&args.infiniband.port.choice())?.port()?.id);
+        target = through(&stack, target, &stack.gsi(&args.infiniband.port.choice())?.port()?)?;
     }
 
     let mut ping = Ping { args, stack: &stack, target, report: Report::default() };
@@ -154,6 +155,23 @@ fn target(args: &Args) -> Result<Target> {
     } else {
         args.endpoint.resolve()?.into()
     })
+}
+
+/// The host's routes pick the port for an IP address. Times from another port than the one that
+/// was named would mislead.
+fn through(stack: &Stack, target: Target, port: &Port) -> Result<Target> {
+    let target = target.leaving_by(port.id);
+    // If there is no path, each connection reports that.
+    if let Ok(path) = stack.find_path(target).wait()
+        && path.port != port.id
+        && let Some(other) = stack.ports().iter().find(|other| other.id == path.port)
+    {
+        bail!(
+            "cannot connect to {target} from {port}: the route to it leaves by {other}; \
+             name that port, or change the route"
+        );
+    }
+    Ok(target)
 }
 
 struct Ping<'a> {
@@ -266,5 +284,23 @@ impl Report {
              p50_ms {p50_ms:.1} p99_ms {p99_ms:.1} max_ms {max_ms:.1} failures {}\n{}",
             self.failures, self.counters,
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_port_that_the_route_does_not_take_is_refused() {
+        let fabric = mad_sim::Fabric::new(1);
+        let (here, there) = (fabric.add_host("here"), fabric.add_host("there"));
+        let stack = Stack::open_on(here.transport()).unwrap();
+        let (target, mut port) =
+            (SocketAddr::from((there.ipv4(), 1)).into(), stack.ports().remove(0));
+        assert!(through(&stack, target, &port).is_ok());
+        port.id.number = 2;
+        let error = through(&stack, target, &port).unwrap_err().to_string();
+        assert!(error.contains("from sim0/2: the route to it leaves by sim0/1"), "{error}");
     }
 }
