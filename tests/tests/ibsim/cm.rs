@@ -99,6 +99,9 @@ fn both_ends_and_opensm_outlast_sweeps_that_ask_them_for_sminfo() {
     let other_mode = ["ping", "--beside-kernel", "--deadline", "1s", "--lid", &address];
     assert!(errors("host-1-0-0", &other_mode).contains("both ends use --beside-kernel"));
     assert!(errors("host-0-0-0", &["listen", "1"]).contains("choose another SIM_HOST"));
+    let mut unmarked = sim.on("host-1-0-0").command(program("madstack"));
+    let output = unmarked.args(other_mode).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("SIM_SET_ISSM=1"), "{output:?}");
     assert!(listener.stop().success(), "{listener}");
     assert!(listener.log().contains("closed 6 failures 0"), "{listener}");
 }

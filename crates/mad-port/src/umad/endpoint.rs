@@ -24,7 +24,7 @@ pub(super) struct Endpoint {
     gsi: Option<Result<Agents, Error>>,
     issm: Option<Issm>,
     /// The mark that `SIM_SET_ISSM` asks for under ibsim.
-    _simulated_issm: Option<Issm>,
+    simulated_issm: Option<Issm>,
 }
 
 impl Endpoint {
@@ -42,8 +42,8 @@ impl Endpoint {
         capabilities.has_cm = gsi.is_some();
         capabilities.has_sa &= gsi.is_some();
 
-        let _simulated_issm = Issm::is_asked_for().then(|| mark_for_ibsim(found)).transpose()?;
-        let mut endpoint = Self { smi, gsi, issm: None, _simulated_issm };
+        let simulated_issm = Issm::is_asked_for().then(|| mark_for_ibsim(found)).transpose()?;
+        let mut endpoint = Self { smi, gsi, issm: None, simulated_issm };
         if !matches!(endpoint.smi, Some(Ok(_))) {
             endpoint.agents(found, Qpn::GSI)?;
         }
@@ -115,6 +115,10 @@ impl Endpoint {
             }
             _ => refused(&error),
         })
+    }
+
+    pub(super) fn is_marked_sm(&self) -> bool {
+        self.issm.is_some() || self.simulated_issm.is_some()
     }
 
     pub(super) fn set_is_sm(&mut self, found: &Found, is_sm: bool) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! The requests in flight under ibsim's preload, which hangs if there are too many.
 
 use std::collections::VecDeque;
+use std::sync::Once;
 use std::time::Duration;
 
 use mad_agent::{Instant, Transmit};
@@ -12,6 +13,14 @@ const MAX_IN_FLIGHT: usize = 256;
 const MAX_PARKED: usize = 65_536;
 /// ibsim answers within microseconds or never, so a request is not counted for longer than this.
 const PATIENCE: Duration = Duration::from_millis(250);
+
+/// Without this, the only sign would be a timeout after more than a minute.
+pub(super) fn warn_of_missing_mark() {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!("ibsim will pass on no CM message to us; run both ends with SIM_SET_ISSM=1");
+    });
+}
 
 #[derive(Debug, Default)]
 pub(super) struct InFlight {

@@ -4,12 +4,13 @@ use std::io;
 use std::task::Poll;
 
 use mad_agent::{Instant, Port, PortState, Transmit};
-use mad_wire::{Class, Qpn};
+use mad_wire::{Class, Method, Qpn};
 
 use super::device::is_removal;
 use super::endpoint::no_smi;
 use super::ip::{Waiters, peer};
 use super::ports::Depth;
+use super::preload::warn_of_missing_mark;
 use super::sysfs::Found;
 use super::{UmadTransport, packet};
 use crate::{Error, Input, Sent};
@@ -104,6 +105,9 @@ impl UmadTransport {
         written.map_err(|error| write_error(found, transmit, &error))?;
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.note_sent(now, transmit);
+            if transmit.mad.header.method() == Method::SEND && !endpoint.is_marked_sm() {
+                warn_of_missing_mark();
+            }
         }
         Ok(())
     }
