@@ -1,5 +1,6 @@
 //! From a target to a path: by the host's IP routes, an address map, or the subnet administrator.
 
+use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
@@ -112,10 +113,7 @@ impl Engine {
         };
         let port = match target.port {
             Some(id) => self.port(id)?,
-            None => match PortChoice::ANY.pick(&self.ports, Need::Sa) {
-                Ok(port) => port,
-                Err(_) => PortChoice::ANY.pick(&self.ports, Need::Gsi)?,
-            },
+            None => self.default_port()?,
         };
         if let Via::Gid(gid) = target.via
             && (port.is_roce() || gid.to_ip().is_ipv4())
@@ -129,6 +127,13 @@ impl Engine {
         let from = port.gids.first().map(|entry| entry.gid).unwrap_or_default();
         let service = target.service.id();
         self.ask_sa(key, Question { port: port.id, from, to, pkey: target.pkey, service })
+    }
+
+    /// The port to ask for paths from: one whose CM we may take, and one with an SA, if possible.
+    fn default_port(&self) -> Result<&Port, Cause> {
+        let able = self.ports.iter().filter(|port| port.has_cm());
+        able.min_by_key(|port| Reverse((self.may_claim(port), port.has_sa(), port.state)))
+            .map_or_else(|| PortChoice::ANY.pick(&self.ports, Need::Gsi), Ok)
     }
 
     fn resolve(&mut self, key: Key, destination: Destination) -> Result<(), Cause> {

@@ -123,3 +123,28 @@ fn a_path_on_which_nobody_answered_is_asked_for_again() {
     drop(connect(&subnet.ours, target, offer(4), &listener));
     assert_eq!(subnet.fabric.sa_queries(), 2);
 }
+
+#[test]
+fn a_connection_by_lid_leaves_by_a_port_that_the_configuration_allows() {
+    let text = r#"Switch 4 "S-0000000000000100" # "switch"
+        [1] "H-0000000000000200"[1]
+        [2] "H-0000000000000200"[2]
+        [3] "H-0000000000000300"[1]
+
+        Ca 2 "H-0000000000000200" # "dual"
+        [1] "S-0000000000000100"[1]
+        [2] "S-0000000000000100"[2]
+
+        Ca 1 "H-0000000000000300" # "server"
+        [1] "S-0000000000000100"[3]"#;
+    let fabric = mad_sim::Fabric::from_topology(1, &mad_topology::Topology::parse(text).unwrap());
+    let [here, there] = ["dual", "server"].map(|name| fabric.host(name).unwrap());
+    fabric.start_sm(&there);
+    let mut config = Config::default();
+    config.cm_ports = vec![madstack::PortChoice::new(None, Some(2))];
+    let client = Stack::open_on_with(here.transport(), config).unwrap();
+    let listener = Stack::open_on(there.transport()).unwrap().listen(SERVICE).unwrap();
+    let (active, _passive) =
+        connect(&client, Target::lid(there.lid(), SERVICE), offer(2), &listener);
+    assert_eq!(active.qp_attributes().init.port.number, 2);
+}
