@@ -83,7 +83,15 @@ pub(crate) struct HexBytes<'a>(pub(crate) &'a [u8]);
 
 impl fmt::Display for HexBytes<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        // A `write!` for each byte would be most of the time that a large capture takes.
+        self.0.chunks(64).try_for_each(|bytes| {
+            let mut pairs = [[0; 2]; 64];
+            for (pair, byte) in pairs.iter_mut().zip(bytes) {
+                *pair =
+                    [byte >> 4, byte & 0xf].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+            }
+            f.write_str(str::from_utf8(pairs[..bytes.len()].as_flattened()).or(Err(fmt::Error))?)
+        })
     }
 }
 
