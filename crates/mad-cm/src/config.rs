@@ -69,6 +69,12 @@ impl Mode {
         if class.is_plain_vendor() { Some(Self(class)) } else { None }
     }
 
+    /// The mode that a MAD with this header was sent in. `None` if it is not the CM's.
+    pub fn of(header: &MadHeader) -> Option<Self> {
+        let mode = Self::beside_kernel_on(header.class()).unwrap_or(Self::STANDARD);
+        mode.owns(header).then_some(mode)
+    }
+
     /// The class.
     pub const fn class(self) -> Class {
         self.0

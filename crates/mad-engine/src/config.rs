@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mad_agent::Limits;
+use mad_capture::Capture;
 use mad_cm::Mode;
 
 use crate::{AddressMap, PortChoice};
@@ -28,6 +29,8 @@ pub struct Config {
     pub access: Access,
     /// The daemon's folder, if not `$MADSTACK_RUNTIME_DIR` or else `/run/madstack`.
     pub runtime_dir: Option<PathBuf>,
+    /// Where to record each MAD that is sent or received. A daemon's client cannot have this.
+    pub capture: Option<Capture>,
 }
 
 /// Whose CM a stack uses. Other classes always go to the port directly.
@@ -48,6 +51,12 @@ impl Config {
     #[must_use]
     pub fn access(self, access: Access) -> Self {
         Self { access, ..self }
+    }
+
+    /// Records each MAD that is sent or received.
+    #[must_use]
+    pub fn capture(self, capture: Capture) -> Self {
+        Self { capture: Some(capture), ..self }
     }
 
     /// Speaks the CM on a vendor class, which works while the kernel's `ib_cm` is loaded. Only

@@ -1,6 +1,7 @@
 //! The `madstack` program.
 #![forbid(unsafe_code)]
 
+mod capture;
 mod commands;
 mod endpoint;
 mod inquiry;
@@ -16,14 +17,16 @@ use std::process::ExitCode;
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::commands::{
-    connections, counters, daemon, demo, discover, doctor, listen, ping, ports, query, run, stats,
+    connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports, query, run,
+    stats,
 };
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
 #[command(name = "madstack", version, after_help = EXIT_STATUSES)]
 struct Program {
-    /// Log each drop and each end of a connection; twice, log everything
+    /// Log each drop and each end of a connection; twice, log everything. With decode,
+    /// print every field
     #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
     verbose: u8,
 
@@ -44,6 +47,8 @@ enum Command {
     Listen(listen::Args),
     /// Open connections, hold them all, close them, and print the times
     Ping(ping::Args),
+    /// Show the MADs in a capture or a hex dump, by connection; needs no device
+    Decode(decode::Args),
     /// Run an unmodified librdmacm program on the daemon
     Run(run::Args),
     /// Run the CM for all programs on this host
@@ -73,6 +78,7 @@ fn main() -> ExitCode {
         Command::Ports(args) => ports::run(&args),
         Command::Listen(args) => listen::run(&args),
         Command::Ping(args) => ping::run(&args),
+        Command::Decode(args) => decode::run(&args, program.verbose > 0),
         Command::Run(args) => run::run(&args),
         Command::Daemon(args) => daemon::run(&args, program.verbose),
         Command::Doctor(args) => doctor::run(&args),
@@ -82,6 +88,7 @@ fn main() -> ExitCode {
         Command::Discover(args) => discover::run(&args),
         Command::Counters(args) => counters::run(&args),
     };
+    capture::finish();
     outcome.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;

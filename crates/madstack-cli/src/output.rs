@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 /// The `version` key of every JSON output. Keys are only ever added within a version.
-const JSON_VERSION: u32 = 1;
+pub(crate) const JSON_VERSION: u32 = 1;
 
 /// Prints a result, and a newline.
 pub(crate) fn text(result: impl Display) -> Result<()> {

@@ -11,6 +11,7 @@ use madstack::wire::MKey;
 use madstack::{Client, Config, Limits, Patience, PortChoice, Stack};
 use parking_lot::Mutex;
 
+use crate::capture::CaptureOptions;
 use crate::options::{self, PortOptions};
 use crate::output;
 
@@ -37,6 +38,9 @@ pub(crate) struct SweepOptions {
 
     #[command(flatten)]
     port: PortOptions,
+
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 impl SweepOptions {
@@ -48,8 +52,8 @@ impl SweepOptions {
         let (mut config, mut patience) = (Config::default(), Patience::default());
         config.limits.smi_window = self.window.into();
         patience.timeout = self.timeout;
-        let client =
-            pick(&Stack::open_with(config.access(madstack::Access::Direct))?, &self.port.choice())?;
+        let config = self.capture.apply(config.access(madstack::Access::Direct))?;
+        let client = pick(&Stack::open_with(config)?, &self.port.choice())?;
         Ok(client.with_patience(patience).with_m_key(self.m_key.unwrap_or_default()))
     }
 }

@@ -79,6 +79,7 @@ pub use mad_agent::{
     Address, Body, Failure, GidEntry, GidKind, Grh, Instant, Limits, Path, Patience, Port,
     PortState, Refused, Registration,
 };
+pub use mad_capture::{Capture, Counts as CaptureCounts};
 pub use mad_cm::{
     Config as CmConfig, Confirmation, Connect, Ece, End, Error as CmError, Found, IpEndpoints,
     Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes, QpPath, Rejection,

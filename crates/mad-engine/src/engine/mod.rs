@@ -97,6 +97,9 @@ enum Job {
 impl Engine {
     /// An engine on all the ports of `transport`. It claims nothing yet.
     pub fn new(mut transport: Box<dyn Transport>, config: Config) -> Self {
+        if let Some(capture) = &config.capture {
+            transport = capture.tap(transport);
+        }
         let scheduler = transport.scheduler();
         let (now, seed, ports) = (scheduler.now(), transport.seed(), transport.ports());
         let mut engine = Self {

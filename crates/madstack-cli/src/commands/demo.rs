@@ -11,7 +11,8 @@ use mad_sim::{Fabric, Fate, Faults, Packet};
 use madstack::wire::cm::{Message, Req};
 use madstack::{Connect, End, Listener, Offer, Qpn, Stack};
 
-use crate::ladder::{Ladder, Rung};
+use crate::capture::CaptureOptions;
+use crate::ladder::{Ladder, Rung, meaning};
 use crate::output;
 
 #[derive(Debug, clap::Args)]
@@ -27,6 +28,9 @@ pub(crate) struct Args {
     /// Speak on a vendor class, as on a host where the kernel's ib_cm is loaded
     #[arg(long)]
     beside_kernel: bool,
+
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 fn probability(text: &str) -> Result<f64, &'static str> {
@@ -47,7 +51,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let config = madstack::Config::default();
     let config = if args.beside_kernel { config.beside_kernel() } else { config };
     let (here, there) = (fabric.add_host("client"), fabric.add_host("server"));
-    let client = Stack::open_on_with(here.transport(), config.clone())?;
+    let client = Stack::open_on_with(here.transport(), args.capture.apply(config.clone())?)?;
     let server = Stack::open_on_with(there.transport(), config)?;
     let address = SocketAddr::from((there.ipv4(), 7471));
     let listener = server.listen(address)?;
@@ -98,7 +102,7 @@ fn ladder(trace: &[Packet]) -> Ladder {
         let is_lost = packet.fate == Fate::Lost;
         let is_first = seen.insert((&packet.from, message.kind().name()));
         let remark = match (is_first, is_lost) {
-            (true, false) => meaning(message),
+            (true, false) => meaning(message).to_string(),
             (true, true) => format!("{}: lost", meaning(message)),
             (false, false) => "repeated".into(),
             (false, true) => "repeated: lost".into(),
@@ -107,17 +111,4 @@ fn ladder(trace: &[Packet]) -> Ladder {
         Some(Rung { time, is_from_left, message: message.kind().name(), is_lost, remark })
     });
     Ladder { left: "client".into(), right: "server".into(), rungs: rungs.collect() }
-}
-
-fn meaning(message: Message<'_>) -> String {
-    match message {
-        Message::Req(req) => format!("request from QP {}", req.local_qpn()),
-        Message::Rep(rep) => format!("accepted by QP {}", rep.local_qpn()),
-        Message::Rej(rej) => format!("rejected: {}", rej.reason()),
-        Message::Mra(_) => "asks for more time".into(),
-        Message::Rtu(_) => "ready to use".into(),
-        Message::Dreq(_) => "disconnect".into(),
-        Message::Drep(_) => "confirmed".into(),
-        _ => String::new(),
-    }
 }

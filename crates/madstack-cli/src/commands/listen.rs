@@ -10,6 +10,7 @@ use madstack::stats::Counters;
 use madstack::{End, Incoming, Listener, MadeUpQpns, Offer, Qpn, Stack, Tables};
 use serde::Serialize;
 
+use crate::capture::CaptureOptions;
 use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
 use crate::options::{self, CmOptions};
@@ -39,6 +40,9 @@ pub(crate) struct Args {
     /// Print one JSON object at the end
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 #[derive(Default, Serialize)]
@@ -54,7 +58,7 @@ struct Report {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let address = args.endpoint.resolve()?;
     interrupt::catch()?;
-    let stack = Stack::open_with(args.cm.config())?;
+    let stack = Stack::open_with(args.capture.apply(args.cm.config())?)?;
     let listener = stack.listen(address)?;
     output::note(format_args!("listening on {}", listener.service()));
 

@@ -3,6 +3,7 @@
 pub(crate) mod connections;
 pub(crate) mod counters;
 pub(crate) mod daemon;
+pub(crate) mod decode;
 pub(crate) mod demo;
 pub(crate) mod discover;
 pub(crate) mod doctor;

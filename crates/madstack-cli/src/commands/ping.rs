@@ -17,6 +17,7 @@ use madstack::{
 };
 use serde::Serialize;
 
+use crate::capture::CaptureOptions;
 use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
 use crate::options::{self, CmOptions, PortOptions};
@@ -72,6 +73,9 @@ pub(crate) struct Args {
 
     #[command(flatten, next_help_heading = "On InfiniBand")]
     infiniband: InfiniBand,
+
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 #[derive(Debug, clap::Args)]
@@ -123,7 +127,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut target = target(args)?;
     interrupt::catch()?;
-    let stack = Stack::open_with(config)?;
+    let stack = Stack::open_with(args.capture.apply(config)?)?;
     if args.infiniband.port.choice() != PortChoice::ANY {
         target = through(&stack, target, &stack.gsi(&args.infiniband.port.choice())?.port()?)?;
     }

@@ -50,6 +50,13 @@ impl Link {
             }
             Err((_, error)) => return Err(system(error).into()),
         }
+        if config.capture.is_some() {
+            return Err(Cause::Daemon(
+                "the CM's MADs do not pass through its clients, so they cannot capture them; \
+                 give --capture to the daemon, or use --direct"
+                    .into(),
+            ));
+        }
         session.flush();
         let (session, turned, is_orphaned) =
             (Mutex::new(session), Condvar::new(), AtomicBool::new(false));

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use madstack_daemon::Daemon;
 
 pub(crate) use self::config::Choices;
+use crate::capture::CaptureOptions;
 use crate::options::{FolderOption, ModeOptions};
 use crate::{logging, output};
 
@@ -42,6 +43,9 @@ pub(crate) struct Args {
     /// Serve the metrics by HTTP too, such as on 127.0.0.1:9464
     #[arg(long, value_name = "ADDRESS:PORT", value_parser = keys::address)]
     metrics_address: Option<SocketAddr>,
+
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 impl Args {
@@ -65,7 +69,7 @@ pub(crate) fn run(args: &Args, verbosity: u8) -> Result<ExitCode> {
     }
     let _log = logging::start_for_daemon(verbosity)?;
     // By way of the log, so that it comes after the lines that lead to it.
-    Ok(serve(choices).map_or_else(
+    Ok(serve(choices, &args.capture).map_or_else(
         |error| {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
@@ -74,8 +78,9 @@ pub(crate) fn run(args: &Args, verbosity: u8) -> Result<ExitCode> {
     ))
 }
 
-fn serve(mut choices: Choices) -> Result<()> {
-    let (file, settings) = (choices.file.take(), choices.into_settings());
+fn serve(mut choices: Choices, capture: &CaptureOptions) -> Result<()> {
+    let (file, mut settings) = (choices.file.take(), choices.into_settings());
+    settings.stack = capture.apply(settings.stack)?;
     let (release, class) = (env!("CARGO_PKG_VERSION"), settings.stack.cm.mode.class().0);
     tracing::info!(
         "starting madstack {release} as process {}, on class {class:#04x}",

@@ -15,6 +15,7 @@ use madstack::wire::{MKey, SmKey};
 
 use self::question::Question;
 use self::session::Session;
+use crate::capture::CaptureOptions;
 use crate::options::{self, PortOptions};
 use crate::output;
 
@@ -65,6 +66,9 @@ pub(crate) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    capture: CaptureOptions,
 }
 
 const EXAMPLES: &str = "\

@@ -26,7 +26,7 @@ impl<'a> Session<'a> {
         let mut patience = Patience::default();
         patience.timeout = args.timeout;
         let config = madstack::Config::default().access(madstack::Access::Direct);
-        Ok(Self { args, stack: Stack::open_with(config)?, patience })
+        Ok(Self { args, stack: Stack::open_with(args.capture.apply(config)?)?, patience })
     }
 
     pub(super) fn smi(&self) -> Result<Client> {

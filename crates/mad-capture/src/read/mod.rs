@@ -1,0 +1,114 @@
+//! From a stream of bytes to frames.
+
+mod dissect;
+mod frame;
+mod hex;
+mod input;
+mod records;
+
+use std::fmt;
+use std::io::{self, Read};
+
+pub use self::frame::{Content, Frame, Packet, Traffic};
+use self::input::Input;
+use self::records::Format;
+
+/// Why a file cannot be read, or not to its end.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message describes it and its fields")]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+
+    #[error("it is empty")]
+    Empty,
+
+    #[error("it is compressed with {0}; pipe it through `{0} -dc`")]
+    Compressed(&'static str),
+
+    #[error(
+        "it is not pcap, pcapng, ERF or a hex dump; \
+         if Wireshark opens it, convert it with `editcap -F pcapng`"
+    )]
+    UnknownFormat,
+
+    #[error("it is text, but no hex dump of one MAD: {0}")]
+    BadDump(String),
+
+    #[error("it is cut short in the record at byte {offset}, after frame {frames}")]
+    Cut { offset: u64, frames: u64 },
+
+    #[error("it is damaged in the record at byte {offset}, after frame {frames}: {cause}")]
+    Damaged { offset: u64, frames: u64, cause: &'static str },
+}
+
+/// The frames of a pcap, pcapng or ERF stream, with or without gzip. A hex dump is one frame.
+///
+/// It holds one record at a time, and refuses one over 16 MiB. An error is its last item.
+pub struct Reader<'a> {
+    input: Input<'a>,
+    state: State,
+    frames: u64,
+}
+
+enum State {
+    Records(Format),
+    Dump(Box<Packet>),
+    Ended,
+}
+
+impl<'a> Reader<'a> {
+    /// Tells the format from the first bytes.
+    pub fn new(source: impl Read + 'a) -> Result<Self, Error> {
+        let mut input = Input::new(source);
+        if input.peek(2)? == b"\x1f\x8b" {
+            input = input.gunzipped();
+        }
+        let start = input.peek(records::SIGNATURE_SIZE)?;
+        let state = match (Format::recognize(start), start) {
+            (Some(format), _) => State::Records(format),
+            (_, []) => return Err(Error::Empty),
+            (_, [0x28, 0xb5, 0x2f, 0xfd, ..]) => return Err(Error::Compressed("zstd")),
+            (_, [0xfd, b'7', b'z', b'X', ..]) => return Err(Error::Compressed("xz")),
+            (_, [0x04, 0x22, 0x4d, 0x18, ..]) => return Err(Error::Compressed("lz4")),
+            (_, [b'B', b'Z', b'h', ..]) => return Err(Error::Compressed("bzip2")),
+            _ => State::Dump(Box::new(hex::read(input.peek(hex::LIMIT + 1)?)?)),
+        };
+        Ok(Self { input, state, frames: 0 })
+    }
+
+    /// Whether all that has come is used up, so that the next frame may take a while.
+    pub fn is_drained(&self) -> bool {
+        self.input.is_drained()
+    }
+}
+
+impl Iterator for Reader<'_> {
+    type Item = Result<Frame, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let last = match &mut self.state {
+            State::Records(format) => match format.next_frame(&mut self.input, self.frames + 1) {
+                Ok(Some(frame)) => {
+                    self.frames += 1;
+                    return Some(Ok(frame));
+                }
+                Ok(None) => None,
+                Err(fault) => Some(Err(fault.at(self.input.offset(), self.frames))),
+            },
+            State::Dump(packet) => {
+                Some(Ok(Frame { number: 1, time: None, content: Content::Mad(**packet) }))
+            }
+            State::Ended => None,
+        };
+        self.state = State::Ended;
+        last
+    }
+}
+
+impl fmt::Debug for Reader<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("frames", &self.frames).finish_non_exhaustive()
+    }
+}

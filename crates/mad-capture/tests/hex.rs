@@ -1,0 +1,89 @@
+//! Hex dumps. The tests with peers give the reader those of od and tshark themselves.
+
+mod common;
+
+use common::*;
+
+fn pairs(hex: &[String]) -> String {
+    hex.chunks(2).map(<[_]>::concat).collect::<Vec<_>>().join(" ")
+}
+
+fn forms() -> Vec<String> {
+    let mad = *mad().as_bytes();
+    let canonical = dump(&mad, |at, hex, text| match at {
+        0x40 => "*".into(),
+        0x50..0x80 => String::new(),
+        _ => format!("{at:08x}  {}  {}  |{text}|", hex[..8].join(" "), hex[8..].join(" ")),
+    });
+    vec![
+        dump(&mad, |_, hex, _| hex.concat()),
+        format!("0x{}", dump(&mad, |_, hex, _| hex.concat()).replace('\n', "")),
+        dump(&mad, |_, hex, _| hex.join(" ").to_uppercase()),
+        dump(&mad, |_, hex, _| hex.join(":")),
+        dump(&mad, |_, hex, _| pairs(&hex)),
+        dump(&mad, |_, hex, _| format!("\"\\x{}\" \\", hex.join("\\x"))),
+        format!("{mad:#x?}"),
+        c_array(&mad),
+        dump(&mad, |at, hex, text| format!("{at:08x}: {}  {text}", pairs(&hex))),
+        canonical + "00000100",
+        dump(&mad, |at, hex, _| format!("{at:07o} {}", hex.join(" "))) + "0000400",
+        dump(&mad, |at, hex, _| format!("[  12.345678] mad: {at:08x}: {}", hex.join(" "))),
+        dump(&mad, |at, mut hex, _| {
+            hex.chunks_mut(2).for_each(<[_]>::reverse);
+            format!("{at:07x} {}", pairs(&hex))
+        }),
+        wireshark_dump(&mad),
+        wireshark_dump(&roce()),
+        dump(&roce()[14..], |at, hex, text| format!("\t0x{at:04x}:  {:39}  {text}", pairs(&hex))),
+    ]
+}
+
+#[test]
+fn each_form_is_read_however_it_was_saved() {
+    for form in forms() {
+        let utf_16 = format!("\u{feff}{form}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for file in [
+            form.clone().into_bytes(),
+            format!("\u{feff}{}", form.replace('\n', "\r\n\r\n")).into_bytes(),
+            format!("$ xxd mad.bin\n```\n{form}\n```\nAny idea?\n").into_bytes(),
+            form.replace(' ', "\u{a0}").replace("\u{a0}mad:\u{a0}", " mad: ").into_bytes(),
+            utf_16,
+        ] {
+            let packet = only_mad(&file);
+            assert_eq!((packet.mad, packet.length), (mad(), 256), "{form}");
+        }
+    }
+}
+
+#[test]
+fn the_256_bytes_themselves_are_read_too() {
+    assert_eq!(only_mad(mad().as_bytes()).mad, mad());
+}
+
+#[test]
+fn a_dump_that_stops_early_is_known_to_be_short() {
+    assert_eq!(only_mad(wireshark_dump(&mad().as_bytes()[..130]).as_bytes()).length, 130);
+}
+
+#[test]
+fn a_slip_is_named_and_never_misread() {
+    let (plain, rows) = (forms().swap_remove(0), wireshark_dump(mad().as_bytes()));
+    for (text, cause) in [
+        (rows.replace("0020 ", "0030 "), "line 3 has the offset 0030, but 32 bytes"),
+        (rows.replace("bf 0b", "bf Ob"), "line 2 has the offset 0010, but 13 bytes"),
+        (rows.repeat(2), "a second dump"),
+        (plain.replacen("0012", "0O12", 1), "line 2 has \"0O12"),
+        (plain.replacen("0012", "012", 1), "line 2 has \"012"),
+        (plain.replacen('\n', "\n[snip]\n", 1), "line 2 has \"snip\""),
+        (plain.repeat(2), "512 bytes are more than a MAD's 256"),
+        (plain[2..].into(), "it begins with 07"),
+        ("0107".into(), "it has 2 bytes"),
+        ("\x1b[2J".into(), "\\u{1b}"),
+        ("00 ".repeat(30_000), "over 64 KiB"),
+        ("\x7fELF\0".into(), "not pcap, pcapng, ERF or a hex dump"),
+        (String::new(), "it is empty"),
+    ] {
+        let error = read(text.as_bytes()).1.expect(cause).to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}

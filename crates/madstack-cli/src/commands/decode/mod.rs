@@ -1,0 +1,177 @@
+//! `madstack decode`
+
+mod conversation;
+mod describe;
+mod fields;
+mod overview;
+mod story;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use mad_capture::{Content, Error, Packet, Reader, Traffic};
+use madstack::wire::Mad;
+
+use self::overview::Overview;
+use crate::output;
+
+const PARTIAL: u8 = 3;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "With -v, it prints every field of every MAD, in file order.")]
+pub(crate) struct Args {
+    /// A pcap, pcapng or ERF file, or a hex dump of one MAD; - is standard input
+    file: PathBuf,
+
+    /// Print every field of every MAD, as one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+/// A MAD, and its place in the capture.
+struct Seen<'a> {
+    frame: u64,
+    /// Since 1970.
+    time: Option<Duration>,
+    /// Since the capture's first frame.
+    elapsed: Duration,
+    packet: &'a Packet,
+}
+
+enum View {
+    Json,
+    Fields,
+    Overview(Overview),
+}
+
+/// `decode` logs nothing, so the program's `-v` is free to mean every field.
+pub(crate) fn run(args: &Args, is_verbose: bool) -> Result<ExitCode> {
+    let is_stdin = args.file == Path::new("-");
+    let name = if is_stdin { "standard input".into() } else { format!("{:?}", args.file) };
+    let cannot_read = || format!("cannot read {name}");
+    let file = match is_stdin {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(&args.file),
+    };
+    let file = file.with_context(cannot_read)?;
+    let is_live = !file.metadata().with_context(cannot_read)?.is_file();
+    let reader = Reader::new(file).with_context(cannot_read)?;
+    if is_live {
+        outlive_the_source()?;
+    }
+
+    let view = match (args.json, is_verbose) {
+        (true, _) => View::Json,
+        (_, true) => View::Fields,
+        _ => View::Overview(Overview::default()),
+    };
+    let mut census = Census::default();
+    let fault = print(reader, view, &mut census).context("cannot write the output")?;
+    census.tell(&name);
+    match fault {
+        None if census.mads > 0 => Ok(ExitCode::SUCCESS),
+        None if census.others.is_empty() => bail!("{name} has no MADs, and no packets at all"),
+        None => bail!("{name} has no MADs. {}", census.others()),
+        Some(fault) if census.mads == 0 => Err(anyhow!(fault).context(cannot_read())),
+        Some(fault) => {
+            output::note(format_args!("cannot read all of {name}: {fault}"));
+            Ok(PARTIAL.into())
+        }
+    }
+}
+
+/// Ctrl-C also ends the tcpdump that feeds us. The ladders are printed once its pipe closes.
+fn outlive_the_source() -> Result<()> {
+    let handler = || {
+        std::thread::sleep(Duration::from_secs(2));
+        std::process::exit(1);
+    };
+    ctrlc::set_handler(handler).context("cannot catch signals")
+}
+
+/// Prints all that can be read, and gives the reason if that is not the whole.
+fn print(mut reader: Reader<'_>, mut view: View, census: &mut Census) -> io::Result<Option<Error>> {
+    let out = &mut BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let (mut began, mut fault) = (None, None);
+    while let Some(frame) = reader.next() {
+        let Ok(frame) = frame.map_err(|error| fault = Some(error)) else { break };
+        let elapsed = frame.time.map(|time| time.saturating_sub(*began.get_or_insert(time)));
+        let elapsed = elapsed.unwrap_or_default();
+        census.count(&frame.content);
+        if let View::Overview(overview) = &mut view {
+            overview.advance(out, elapsed)?;
+        }
+        if let Content::Mad(packet) = &frame.content {
+            let seen = Seen { frame: frame.number, time: frame.time, elapsed, packet };
+            let is_dump = frame.number == 1 && frame.time.is_none();
+            match &mut view {
+                View::Json => fields::write_json(out, &seen)?,
+                View::Overview(overview) if !is_dump => overview.add(out, &seen)?,
+                _ => fields::write_text(out, &seen)?,
+            }
+        }
+        if reader.is_drained() {
+            out.flush()?;
+        }
+    }
+    if let View::Overview(overview) = view {
+        overview.finish(out)?;
+    }
+    out.flush().map(|()| fault)
+}
+
+#[derive(Default)]
+struct Census {
+    mads: u64,
+    snapped_mads: u64,
+    others: BTreeMap<Traffic, u64>,
+}
+
+impl Census {
+    fn count(&mut self, content: &Content) {
+        match content {
+            Content::Mad(packet) => {
+                self.mads += 1;
+                self.snapped_mads += u64::from(packet.is_snapped);
+            }
+            Content::Other(traffic) => *self.others.entry(*traffic).or_default() += 1,
+        }
+    }
+
+    /// Names the frames that may hide something.
+    fn tell(&self, name: &str) {
+        let remedy = "capture with a snap length of 512 or more";
+        if self.snapped_mads > 0 {
+            output::note(format_args!(
+                "{name}: the snap length cut {} of {} MADs to under {} bytes; {remedy}",
+                self.snapped_mads,
+                self.mads,
+                Mad::SIZE
+            ));
+        }
+        for (traffic, count) in &self.others {
+            match traffic {
+                Traffic::Snapped => {
+                    output::note(format_args!("{name}: frames {traffic}: {count}; {remedy}"));
+                }
+                Traffic::UnknownLink(_) if self.mads > 0 => {
+                    output::note(format_args!("{name}: frames {traffic}: {count}"));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn others(&self) -> String {
+        let mut kinds: Vec<_> = self.others.iter().collect();
+        kinds.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let kinds = kinds.iter().take(16).map(|(traffic, count)| format!("{count} {traffic}"));
+        format!("Its frames: {}", kinds.collect::<Vec<_>>().join(", "))
+    }
+}
