@@ -38,7 +38,9 @@ pub use write::Writer;
 /// The numbers that both directions need.
 mod numbers {
     pub(crate) const LINK_ETHERNET: u16 = 1;
-    pub(crate) const LINK_INFINIBAND: u16 = 247;
+    pub(crate) const LINK_ERF: u16 = 197;
+    pub(crate) const ERF_HEADER_SIZE: usize = 16;
+    pub(crate) const ERF_INFINIBAND: u8 = 21;
     pub(crate) const ETHER_IPV4: u16 = 0x0800;
     pub(crate) const ETHER_IPV6: u16 = 0x86dd;
     pub(crate) const ETHER_ROCE: u16 = 0x8915;

@@ -42,7 +42,7 @@ impl<W: Write> Writer<W> {
 
     /// Adds a MAD, with its time since 1970.
     pub fn write(&mut self, time: Duration, envelope: &Envelope, mad: &Mad) -> io::Result<()> {
-        let (link, packet) = packet(envelope, mad);
+        let (link, packet) = packet(time, envelope, mad);
         let interface = self.links.iter().take_while(|&&known| known != link).count();
         if interface == self.links.len() {
             self.block(BLOCK_INTERFACE, &[link.into(), 0], &[])?;
@@ -80,7 +80,7 @@ fn gid(end: Endpoint) -> Gid {
 }
 
 /// The link type and the bytes.
-fn packet(envelope: &Envelope, mad: &Mad) -> (u16, Vec<u8>) {
+fn packet(time: Duration, envelope: &Envelope, mad: &Mad) -> (u16, Vec<u8>) {
     let transport = transport(envelope, mad);
     let (from, to) = (gid(envelope.source), gid(envelope.destination));
     let (ether_type, network) = match (envelope.carrier, from.to_ip(), to.to_ip()) {
@@ -95,7 +95,7 @@ fn packet(envelope: &Envelope, mad: &Mad) -> (u16, Vec<u8>) {
             let header = global_header(from, to, IP_UDP, UDP_SIZE);
             (ETHER_IPV6, [header, udp(&[from.0, to.0].concat(), &transport)])
         }
-        _ => return (LINK_INFINIBAND, native(envelope, &transport)),
+        _ => return (LINK_ERF, erf(time, &native(envelope, &transport))),
     };
     let mac = |Gid([.., a, b, c, d])| [2, 0, a, b, c, d];
     let ethernet = [&mac(to)[..], &mac(from), &ether_type.to_be_bytes(), &network[0], &network[1]];
@@ -108,6 +108,16 @@ fn transport(envelope: &Envelope, mad: &Mad) -> Vec<u8> {
     let qkey = if to == Qpn::SMI { 0 } else { GSI_QKEY };
     let headers = [first, to.get(), 0, qkey, from.get()].map(u32::to_be_bytes);
     [headers.as_flattened(), mad.as_bytes(), &[0; ICRC_SIZE]].concat()
+}
+
+/// The record that ibdump writes. Wireshark 4.0 does not know the link type of bare InfiniBand.
+fn erf(time: Duration, packet: &[u8]) -> Vec<u8> {
+    const VARYING_LENGTH: u8 = 4;
+    let stamp = time.as_secs() << 32 | (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
+    let lengths =
+        [ERF_HEADER_SIZE + packet.len(), 0, packet.len()].map(|n| (n as u16).to_be_bytes());
+    [&stamp.to_le_bytes()[..], &[ERF_INFINIBAND, VARYING_LENGTH], lengths.as_flattened(), packet]
+        .concat()
 }
 
 fn native(envelope: &Envelope, transport: &[u8]) -> Vec<u8> {

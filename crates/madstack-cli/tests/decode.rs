@@ -168,11 +168,11 @@ fn a_cut_file_is_partial_and_one_without_mads_says_what_it_has() {
     let mut file = capture(&[(0, true, req(1)), (1, true, req(2))]);
     let (status, text, errors) = decode("", &file[..file.len() - 9]);
     assert!(status == Some(3) && text.contains("frame 1") && !text.contains("frame 2"), "{text}");
-    assert!(errors.contains("cut short in the record at byte 372, after frame 1"), "{errors}");
+    assert!(errors.contains("cut short in the record at byte 388, after frame 1"), "{errors}");
 
     // The opcode becomes that of an RC send.
-    file[84] = 4;
-    let (status, _, errors) = decode("", &file[..372]);
+    file[100] = 4;
+    let (status, _, errors) = decode("", &file[..388]);
     assert!(status == Some(1) && errors.contains("no MADs. Its frames: 1 RDMA"), "{errors}");
 }
 

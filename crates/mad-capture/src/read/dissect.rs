@@ -14,13 +14,11 @@ use crate::{Endpoint, Envelope};
 
 pub(super) const LINK_RAW_IP: u16 = 101;
 pub(super) const LINK_COOKED: u16 = 113;
-pub(super) const LINK_ERF: u16 = 197;
+pub(super) const LINK_INFINIBAND: u16 = 247;
 pub(super) const LINK_COOKED_V2: u16 = 276;
 
-pub(super) const ERF_HEADER_SIZE: usize = 16;
 pub(super) const ERF_PADDING: u8 = 48;
 const ERF_ETHERNET: u8 = 2;
-const ERF_INFINIBAND: u8 = 21;
 const ERF_INFINIBAND_LINK: u8 = 25;
 const ERF_METADATA: u8 = 27;
 

@@ -2,9 +2,9 @@
 
 use mad_wire::{Mad, MadHeader};
 
-use super::dissect::{self, LINK_COOKED, LINK_COOKED_V2, LINK_ERF, LINK_RAW_IP};
+use super::dissect::{self, LINK_COOKED, LINK_COOKED_V2, LINK_INFINIBAND, LINK_RAW_IP};
 use super::{Content, Error, Packet};
-use crate::numbers::{LINK_ETHERNET, LINK_INFINIBAND};
+use crate::numbers::{LINK_ERF, LINK_ETHERNET};
 
 /// The longest text. A dump of one packet has under 5 KiB, even in UTF-16.
 pub(super) const LIMIT: usize = 64 << 10;

@@ -9,10 +9,10 @@ use std::time::Duration;
 use pcap_parser::traits::PcapNGPacketBlock;
 use pcap_parser::{Block, InterfaceDescriptionBlock, PcapHeader};
 
-use super::dissect::{self, ERF_HEADER_SIZE, ERF_PADDING, LINK_ERF};
+use super::dissect::{self, ERF_PADDING};
 use super::input::Input;
 use super::{Content, Error, Frame, Traffic};
-use crate::numbers::{BLOCK_INTERFACE, BLOCK_PACKET, BLOCK_SECTION, BYTE_ORDER_MARK};
+use crate::numbers::*;
 
 pub(super) const SIGNATURE_SIZE: usize = ERF_HEADER_SIZE;
 const MAX_RECORD: usize = 16 << 20;
