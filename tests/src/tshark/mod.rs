@@ -1,6 +1,7 @@
 //! Wireshark's reading of a capture.
 
 mod cm;
+mod decode;
 
 use std::path::Path;
 use std::process::Command;
@@ -8,6 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 
 pub use self::cm::{Comparison, compare_cm};
+pub use self::decode::{assert_decode_agrees, convert};
 use crate::process::{output, tool};
 
 /// A tshark that reads the packets of `pcap` that match the display filter.

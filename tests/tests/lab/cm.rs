@@ -140,6 +140,7 @@ fn our_two_ends_connect(run: &Run) {
 
 fn tshark_agrees(run: &Run) {
     assert!(tshark::assert_no_malformed_mad(&run.pcap()) >= 5 * 2 * 420);
+    assert!(tshark::assert_decode_agrees(&run.pcap(), &["pcap", "pcapng"]) >= 5 * 2 * 420);
     let comparison = tshark::compare_cm(&run.pcap()).unwrap();
     comparison.assert_agreement_on(&crate::decoder::DECODED);
     assert_eq!(comparison.never_compared(), [""; 0]);

@@ -1,5 +1,6 @@
 //! Tests with the Linux kernel as the peer. `tests/run lab` runs them.
 
+mod captures;
 mod cm;
 mod compat;
 mod decoder;
