@@ -113,7 +113,8 @@ fn transport(envelope: &Envelope, mad: &Mad) -> Vec<u8> {
 /// The record that ibdump writes. Wireshark 4.0 does not know the link type of bare InfiniBand.
 fn erf(time: Duration, packet: &[u8]) -> Vec<u8> {
     const VARYING_LENGTH: u8 = 4;
-    let stamp = time.as_secs() << 32 | (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
+    let fraction = (u64::from(time.subsec_nanos()) << 32) / 1_000_000_000;
+    let stamp = (time.as_secs() << 32) | fraction;
     let lengths =
         [ERF_HEADER_SIZE + packet.len(), 0, packet.len()].map(|n| (n as u16).to_be_bytes());
     [&stamp.to_le_bytes()[..], &[ERF_INFINIBAND, VARYING_LENGTH], lengths.as_flattened(), packet]
