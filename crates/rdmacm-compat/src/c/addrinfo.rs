@@ -18,8 +18,6 @@ const PASSIVE: c_int = 1;
 const NUMERIC_HOST: c_int = 2;
 const FAMILY: c_int = 8;
 
-const RESOLVE_TIMEOUT_MS: c_int = 2000;
-
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct AddrInfo {
@@ -176,7 +174,7 @@ impl AddrInfo {
     ) -> Result {
         CmId::call(Some(id), |id| {
             let source = if self.src_len == 0 { None } else { self.src_addr.read_if_any()? };
-            id.resolve_address(source, self.dst_addr.read()?, RESOLVE_TIMEOUT_MS)
+            id.resolve_address(source, self.dst_addr.read()?)
         })?;
         CmId::call(Some(id), |id| match self.route_len {
             0 => id.with(State::resolve_route),

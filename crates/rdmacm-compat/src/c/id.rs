@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::net::SocketAddr;
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use madstack::wire::sa::PathRecord;
 use madstack::{PortSpace, Transport};
@@ -249,12 +248,10 @@ impl CmId {
         &self,
         source: Option<SocketAddr>,
         destination: SocketAddr,
-        timeout_ms: c_int,
     ) -> Result {
-        let timeout = Duration::from_millis(timeout_ms.cast_unsigned().into());
         self.with(|state| {
             // Under the lock, since another thread may take the event at once.
-            state.resolve_address(source, destination, timeout)?;
+            state.resolve_address(source, destination)?;
             self.route.show_destination(destination);
             Ok(())
         })

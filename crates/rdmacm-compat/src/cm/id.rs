@@ -63,7 +63,6 @@ pub(super) enum Step {
     Bound,
     Resolving {
         route: Pending<madstack::Result<Route>>,
-        timeout: Pending<()>,
     },
     AddressResolved,
     RouteResolved,

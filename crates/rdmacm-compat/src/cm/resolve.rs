@@ -17,8 +17,8 @@ use super::id::{Step, ready};
 use super::{Attachment, Event, EventKind, State};
 use crate::errors::{Errno, Result, errno_of, require};
 
-/// Linux answers from its tables however short the timeout, and we must ask the daemon.
-const MIN_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a call waits for the daemon to confirm that there is no route.
+const NO_ROUTE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The unspecified address of the same family.
 pub(crate) fn any_like(address: SocketAddr) -> SocketAddr {
@@ -35,11 +35,12 @@ fn source_towards(destination: SocketAddr) -> io::Result<SocketAddr> {
 }
 
 impl State {
+    /// It has no timeout, which would take a busy or restarting daemon for a silent peer. The daemon
+    /// gives up on a neighbour by itself.
     pub(crate) fn resolve_address(
         &mut self,
         source: Option<SocketAddr>,
         destination: SocketAddr,
-        timeout: Duration,
     ) -> Result {
         if let Step::Idle = self.step {
             let is_scoped = !is_link_local(destination) || scope_of(destination) != 0;
@@ -64,13 +65,13 @@ impl State {
         let mut route = stack.find_route(Target::ip(self.space, destination).with_source(local));
         // Linux fails this one in the call. The daemon has the last word: it may have an address map.
         if source_towards(destination).is_err() {
-            route = match route.wait_timeout(MIN_TIMEOUT) {
+            route = match route.wait_timeout(NO_ROUTE_PATIENCE) {
                 Ok(Err(error)) => return Err(errno_of(&error)),
                 Ok(found) => stack.pending(async { found }),
                 Err(pending) => pending,
             };
         }
-        self.step = Step::Resolving { route, timeout: stack.sleep(timeout.max(MIN_TIMEOUT)) };
+        self.step = Step::Resolving { route };
         Ok(())
     }
 
@@ -95,11 +96,8 @@ impl State {
     }
 
     pub(super) fn poll_resolving(&mut self, waker: &Waker) -> Option<Event> {
-        let Step::Resolving { route, timeout } = &mut self.step else { return None };
-        let route = match ready(route, waker) {
-            Some(route) => route.map_err(|error| errno_of(&error)),
-            None => ready(timeout, waker).map(|()| Err(Errno::ETIMEDOUT))?,
-        };
+        let Step::Resolving { route } = &mut self.step else { return None };
+        let route = ready(route, waker)?.map_err(|error| errno_of(&error));
         if let (Ok(route), Some(way)) = (route, self.way()) {
             self.host.remember_route(way, route);
         }

@@ -11,8 +11,6 @@ use madstack_verbs::sys::IBV_QPS_RTR;
 
 use super::*;
 
-const TIMEOUT: Duration = Duration::from_secs(2);
-
 struct Subnet {
     fabric: Fabric,
     hosts: [mad_sim::Host; 2],
@@ -45,7 +43,7 @@ impl Subnet {
     fn resolved(&self, space: PortSpace, kind: Kind) -> Arc<Id> {
         let id = Id::new(&self.channels[0], space, kind);
         let peer = SocketAddr::from((self.hosts[1].ipv4(), 7471));
-        id.with(|state| state.resolve_address(None, peer, TIMEOUT)).unwrap();
+        id.with(|state| state.resolve_address(None, peer)).unwrap();
         self.expect(0, EventKind::AddrResolved);
         id
     }

@@ -107,10 +107,10 @@ export! {
         id: Option<&CmId>,
         source: SockAddr,
         destination: SockAddr,
-        timeout_ms: c_int,
+        _timeout_ms: c_int,
     ) -> c_int {
         status(CmId::call(id, |id| {
-            id.resolve_address(source.read_if_any()?, destination.read()?, timeout_ms)
+            id.resolve_address(source.read_if_any()?, destination.read()?)
         }))
     }
 
