@@ -3,6 +3,7 @@
 mod captures;
 mod cm;
 mod compat;
+mod daemon;
 mod decoder;
 mod harness;
 mod loss;
