@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitCode};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -144,7 +144,7 @@ fn run_round(config: &Config, clients: usize, count: usize) -> Result<()> {
     })
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     let Args { connections, clients } = Args::parse();
     // Like /run, it is in memory.
     let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?;
@@ -170,6 +170,10 @@ fn main() -> Result<()> {
         );
         samples.push(sample);
     }
+    println!(
+        "the daemon's CPU time: {:.1?} a connection",
+        daemon.cpu()?.div_f64(done.max(1) as f64)
+    );
     until("the tables to empty", || status().filter(|it| it.tables.is_empty()))?;
     let (used, used_cpu) = daemon.watch_idle("afterwards", dir)?;
 
@@ -190,6 +194,5 @@ fn main() -> Result<()> {
     for (claim, holds) in verdicts {
         println!("{} {claim}", if holds { "yes:" } else { "NO: " });
     }
-    ensure!(verdicts.iter().all(|(_, holds)| *holds), "the daemon fell short");
-    Ok(())
+    Ok(u8::from(!verdicts.iter().all(|(_, holds)| *holds)).into())
 }
