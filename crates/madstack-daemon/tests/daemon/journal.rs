@@ -18,6 +18,8 @@ use crate::sharing::{assert_closes_cleanly, assert_serves_another};
 /// What [`connect_into_each_state`] left when version 1 was new. It never changes.
 const VERSION_1: &[u8] = include_bytes!("../v1.journal");
 
+const HEADER: usize = "madstack journal 1\n".len();
+
 fn journals(dir: &Path) -> BTreeSet<PathBuf> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.to_string_lossy().contains("/.journal.")).collect()
@@ -103,7 +105,7 @@ fn a_journal_counts_up_to_where_it_is_cut_or_damaged() {
 #[test]
 fn a_newer_journal_is_refused_and_left_as_it_is() {
     for header in ["madstack journal 2\n", "madstack journal 10\n"] {
-        let error = taken_over(&[header.as_bytes(), &VERSION_1[19..]].concat()).unwrap_err();
+        let error = taken_over(&[header.as_bytes(), &VERSION_1[HEADER..]].concat()).unwrap_err();
         assert!(error.to_string().contains("run the release that wrote it"), "{error}");
     }
 }
@@ -147,4 +149,43 @@ fn a_long_journal_is_replaced_by_what_is_alive() {
     bench.restart();
     open.into_iter().for_each(assert_closes_cleanly);
     assert_serves_another(&bench);
+}
+
+/// The communication IDs of the connections in a journal.
+fn communication_ids(journal: &[u8]) -> BTreeSet<u32> {
+    let (mut ids, mut records) = (BTreeSet::new(), &journal[HEADER..]);
+    while let Some(length) = records.first_chunk() {
+        let (body, rest) = records[8..].split_at(u32::from_be_bytes(*length) as usize);
+        let record: serde_json::Value = rmp_serde::from_slice(body).unwrap();
+        // The entry's saved exchange, its connection, the two sides, ours, and its ID.
+        ids.extend(record["Entry"][3][0][3][0][0].as_u64().map(|id| id as u32));
+        records = rest;
+    }
+    ids
+}
+
+#[test]
+fn communication_ids_go_on_after_a_restart_even_if_the_journal_had_fallen_behind() {
+    let (mut bench, mut used) = (Bench::new(), Vec::<u32>::new());
+    for is_behind in [false, true, false, false] {
+        let client = bench.client();
+        let listener = client.listen(own(0)).unwrap();
+        let path = journals(bench.dir.path()).pop_last().unwrap();
+        let before = fs::read(&path).unwrap();
+        (0..5).for_each(|n| assert_closes_cleanly(connect(&client, &listener, 10 + 2 * n)));
+        bench.await_status(|status| status.tables.connections == 0);
+        bench.stop();
+
+        let ids = communication_ids(&fs::read(&path).unwrap());
+        assert_eq!(ids.len(), 10);
+        // Being different is not enough: IDs that began anew at random would almost always be.
+        let follows =
+            |id: &u32| used.iter().all(|&old| (1..1 << 23).contains(&id.wrapping_sub(old)));
+        assert!(ids.iter().all(follows), "{ids:?} after {used:?}");
+        used.extend(ids);
+        if is_behind {
+            fs::write(&path, before).unwrap();
+        }
+        bench.start();
+    }
 }
