@@ -9,6 +9,9 @@ use madstack_protocol::{Request, Response};
 use super::{Hub, Place, SessionId};
 use crate::journal::{About, Kind};
 
+/// Stands for a source port that the client writes itself, unseen.
+const ANY_PORT: u16 = 0;
+
 impl Hub {
     /// An error ends the client.
     pub(super) fn on_request(
@@ -110,7 +113,7 @@ impl Hub {
             // way than by address writes the IP CM header, and so the source port, itself.
             let source_port = match target.service() {
                 Service::Ip(..) => target.source().map(|it| it.port()).filter(|&port| port != 0),
-                other => other.id().to_port().map(|_| 0),
+                other => other.id().to_port().map(|_| ANY_PORT),
             };
             hub.check_privilege(place.0, source_port)?;
             Ok((ask(&mut hub.engine), None))
@@ -146,9 +149,13 @@ impl Hub {
     fn check_privilege(&self, session: SessionId, port: Option<u16>) -> Result<(), Cause> {
         let first = self.settings.first_unprivileged_port;
         match port {
-            Some(port) if port < first && self.owner(session).uid != 0 => {
-                Err(Cause::Privileged { port, first })
-            }
+            _ if self.owner(session).uid == 0 => Ok(()),
+            Some(ANY_PORT) if first > 0 => Err(Cause::Daemon(
+                "a request to an IP port by its service ID can claim any source port, which needs \
+                 root; name the service by address and port"
+                    .into(),
+            )),
+            Some(port) if port < first => Err(Cause::Privileged { port, first }),
             _ => Ok(()),
         }
     }
