@@ -62,7 +62,7 @@ ours() { daemon-cm; RUN='madstack run --'; }
 start() {
     echo "$SECONDS s: $RUN $*"
     : >/tmp/said
-    MADSTACK_DEBUG=1 $RUN timeout 40 "$@" &>/tmp/said &
+    MADSTACK_DEBUG=1 $RUN timeout 120 "$@" &>/tmp/said &
 }
 listening() {
     if [[ $RUN ]]; then wait-for-text /tmp/said listening; else wait-for-listener $1; fi
