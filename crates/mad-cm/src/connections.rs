@@ -9,7 +9,8 @@ use crate::{Error, State};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Connections {
-    by_id: HashMap<CommId, Box<Connection>>,
+    /// We choose these keys, so a quick hash will do. A peer chooses the others.
+    by_id: foldhash::HashMap<CommId, Box<Connection>>,
     /// A hit here is a duplicate.
     by_remote_id: HashMap<(Guid, CommId), CommId>,
     /// A hit here, without one above, is a stale connection.

@@ -1,7 +1,6 @@
 //! Who takes which requests.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use mad_agent::{Address, Port};
 use mad_wire::ServiceId;
 use mad_wire::cm::IpHeader;

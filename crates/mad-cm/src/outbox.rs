@@ -2,9 +2,10 @@
 //!
 //! umad can neither cancel nor extend a send, so every timer is ours.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use mad_agent::{Address, Instant, Timers, Transmit};
 use mad_wire::cm::{CmMessage, MessageKind};
 use mad_wire::{CommId, Mad, PortId};
@@ -88,7 +89,7 @@ impl Outbox {
             default_deadline: config.default_deadline,
             replies: VecDeque::new(),
             requests: VecDeque::new(),
-            unanswered: HashMap::new(),
+            unanswered: HashMap::default(),
             timers: Timers::default(),
             pacer: Pacer::new(config.window),
             last_tid: rng.u32(..),

@@ -1,9 +1,9 @@
 //! Ephemeral ports.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use foldhash::{HashMap, HashSet};
 use mad_wire::ServiceId;
 use mad_wire::cm::PortSpace;
 
@@ -21,7 +21,7 @@ pub(crate) struct SourcePorts {
 
 impl SourcePorts {
     pub(crate) fn new(range: RangeInclusive<u16>, cursor: usize) -> Self {
-        Self { range, cursor, users: HashMap::new(), exhausted: HashSet::new() }
+        Self { range, cursor, users: HashMap::default(), exhausted: HashSet::default() }
     }
 
     /// The next port in turn that has no listener, and if possible no connection either. The CM

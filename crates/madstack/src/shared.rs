@@ -1,6 +1,5 @@
 //! The engine behind its lock, and the driver that turns it.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +7,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
+use foldhash::HashMap;
 use mad_engine::{Cause, Config, Engine, Key, Notice};
 use mad_port::{Driver, Scheduler, Transport};
 use parking_lot::{Mutex, MutexGuard};
@@ -73,7 +73,7 @@ impl Shared {
         let scheduler = transport.scheduler();
         let engine = Engine::new(Box::new(transport), config);
         let shared = Arc::new(Self {
-            core: Mutex::new(Core { engine, mailboxes: HashMap::new() }),
+            core: Mutex::new(Core { engine, mailboxes: HashMap::default() }),
             errands: crossbeam_channel::unbounded(),
             is_orphaned: AtomicBool::new(false),
             scheduler,

@@ -9,11 +9,12 @@ mod ports;
 mod routing;
 mod transactions;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use mad_agent::{
     AgentId, Dispatcher, Instant, Port, Registration, Timers, TransactionId, Transmit,
 };
@@ -118,13 +119,13 @@ impl Engine {
             port_changes: 0,
             owners: Owners::default(),
             holds_sends: false,
-            clients: HashSet::new(),
-            jobs: HashMap::new(),
-            by_comm_id: HashMap::new(),
-            by_listener: HashMap::new(),
-            by_transaction: HashMap::new(),
-            by_agent: HashMap::new(),
-            by_destination: HashMap::new(),
+            clients: HashSet::default(),
+            jobs: HashMap::default(),
+            by_comm_id: HashMap::default(),
+            by_listener: HashMap::default(),
+            by_transaction: HashMap::default(),
+            by_agent: HashMap::default(),
+            by_destination: HashMap::default(),
             path_queries: BTreeMap::new(),
             standing: BTreeSet::new(),
             flushes: Vec::new(),
