@@ -7,7 +7,7 @@
 //!
 //! `tests/run` installs what they need. A bench whose tools are missing fails; it never skips.
 //!
-//! Tests run our programs as they were last built, by `tests/run` or `tests/run build`. In the lab
+//! Tests run our programs as they were last built, by `tests/run`. In the lab
 //! `madstack`, the examples and this package's programs are on the `PATH`. On the host,
 //! [`paths::program`] finds them.
 //!

@@ -12,7 +12,7 @@ use madstack::{Access, Config, Mode, PortChoice};
 /// The choice of the local port, as in infiniband-diags.
 #[derive(Debug, clap::Args)]
 pub(crate) struct PortOptions {
-    /// The local device [default: one with an active port]
+    /// The local device, by name or node GUID [default: any that will do]
     #[arg(short = 'C', long = "ca", alias = "Ca", value_name = "DEVICE")]
     device: Option<String>,
 

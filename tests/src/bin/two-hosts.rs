@@ -17,10 +17,10 @@ In a script:
   kernel-counters           print the kernel CM's counters as JSON
   loss PERCENT              drop packets that this guest sends; `loss 0` ends it
   load-module NAME...       load veth, macvlan, dummy, 8021q or tun
-  rate, and the programs and examples in target/release
+  rate, and the programs and examples built in the same profile as this one
 
 Example:
-  two-hosts --out /tmp/run \\
+  cargo run -p madstack-tests --features peers --bin two-hosts -- --out /tmp/run \\
     --a 'kernel-cm; rping -s -C 3 & wait-for-listener 7174; meet up; wait $!' \\
     --b 'kernel-cm; meet up; rping -c -a $PEER -C 3 -v'";
 

@@ -1,5 +1,6 @@
 //! `madstack listen`
 
+use std::collections::VecDeque;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use crate::output;
 
 /// The most time that open connections get to close when we stop.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// After an end that is not clean, the peer may still hold the QPN. So many of those rest.
+const MAX_DOUBTFUL: usize = 1 << 16;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -80,7 +83,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 }
 
 async fn serve(listener: Listener, count: Option<u64>, report: &mut Report) -> Result<()> {
-    let mut qpns = MadeUpQpns::new();
+    let (mut qpns, mut doubtful) = (MadeUpQpns::new(), VecDeque::new());
     let (mut open, mut request) = (FuturesUnordered::new(), listener.next());
     while count.is_none_or(|count| report.closed < count) {
         let event = match open.is_empty() {
@@ -95,16 +98,21 @@ async fn serve(listener: Listener, count: Option<u64>, report: &mut Report) -> R
                 open.push(follow(incoming?, qpns.take()?));
                 request = listener.next();
             }
-            Either::Left(Some(Ok((qpn, end)))) => {
-                report.closed += 1;
-                // After any other end, the peer may still hold the number.
-                if end.is_clean() {
-                    qpns.give_back(qpn);
+            Either::Left(Some((qpn, outcome))) => {
+                match &outcome {
+                    Ok(_) => report.closed += 1,
+                    Err(error) => {
+                        report.failures += 1;
+                        tracing::debug!("{error}");
+                    }
                 }
-            }
-            Either::Left(Some(Err(error))) => {
-                report.failures += 1;
-                tracing::debug!("{error}");
+                if outcome.is_ok_and(|end| end.is_clean()) {
+                    qpns.give_back(qpn);
+                } else {
+                    doubtful.push_back(qpn);
+                    let excess = doubtful.len().saturating_sub(MAX_DOUBTFUL);
+                    doubtful.drain(..excess).for_each(|oldest| qpns.give_back(oldest));
+                }
             }
             Either::Left(None) => {}
         }
@@ -113,7 +121,10 @@ async fn serve(listener: Listener, count: Option<u64>, report: &mut Report) -> R
 }
 
 /// Accepts a request, and waits for the end of its connection.
-async fn follow(incoming: Incoming, qpn: Qpn) -> madstack::Result<(Qpn, End)> {
-    let connection = incoming.accept(Offer::new(qpn))?.await?;
-    Ok((qpn, connection.closed().await))
+async fn follow(incoming: Incoming, qpn: Qpn) -> (Qpn, madstack::Result<End>) {
+    let outcome = async {
+        let connection = incoming.accept(Offer::new(qpn))?.await?;
+        Ok(connection.closed().await)
+    };
+    (qpn, outcome.await)
 }

@@ -133,12 +133,16 @@ impl Entry {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.is_roce { "RoCE" } else { "InfiniBand" };
+        let kind = match (self.is_roce, self.has_smi || self.has_cm) {
+            (true, _) => "RoCE",
+            (false, true) => "InfiniBand",
+            (false, false) => "no MADs",
+        };
         writeln!(f, "{}  {kind}, {}, node GUID {}", self.label, self.state, self.guid)?;
         let yes = |has: bool| if has { "yes" } else { "no" };
         let (smi, cm, sa) = (yes(self.has_smi), yes(self.has_cm), yes(self.has_sa));
         writeln!(f, "  has       SMI {smi}, CM {cm}, SA {sa}")?;
-        if !self.is_roce {
+        if self.has_smi || self.has_sa {
             writeln!(
                 f,
                 "  LID       {}, LMC {}, subnet manager at {}",
