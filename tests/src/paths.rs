@@ -15,17 +15,17 @@ pub fn target() -> PathBuf {
 
 /// The folder of the programs that were built like the caller: debug for the tests, and release
 /// for the benchmarks. `MADSTACK_PROGRAMS=target/release` chooses another.
-pub fn release() -> PathBuf {
+pub fn programs() -> PathBuf {
     let profile = if cfg!(debug_assertions) { "debug" } else { "release" };
     chosen("MADSTACK_PROGRAMS").unwrap_or_else(|| target().join(profile))
 }
 
-/// The program or example of this name in [`release`]. Panics if it has not been built.
+/// The program or example of this name in [`programs`]. Panics if it has not been built.
 #[track_caller]
 pub fn program(name: &str) -> PathBuf {
-    let places = [release().join(name), release().join("examples").join(name)];
+    let places = [programs().join(name), programs().join("examples").join(name)];
     let Some(program) = places.into_iter().find(|path| path.is_file()) else {
-        panic!("{} has no {name}: `tests/run` builds it", release().display())
+        panic!("{} has no {name}: `tests/run` builds it", programs().display())
     };
     program
 }

@@ -24,7 +24,7 @@
 //! | `sidr-peer serve PORT COUNT`, `sidr-peer ask ADDRESS PORT TEXT` | SIDR on the kernel's CM |
 //! | `rmpp-peer`, `rmpp-madstack` | Move long messages by the kernel's RMPP, and by ours |
 //!
-//! The programs and examples in [`paths::release`] are on the `PATH` too, as they were last built.
+//! The programs and examples in [`paths::programs`] are on the `PATH` too, as they were last built.
 //! A bare `wait` hides the status of a background job: use `wait $!`.
 //!
 //! ```no_run

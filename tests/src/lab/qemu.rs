@@ -49,7 +49,7 @@ impl<'a> Machine<'a> {
             let found = share.canonicalize();
             shares.push(found.with_context(|| format!("cannot share {}", share.display()))?);
         }
-        fs::create_dir_all(paths::release())?;
+        fs::create_dir_all(paths::programs())?;
         let kernel = lab.kernel.fetch()?;
         let scratch = tempfile::tempdir()?;
         let image = image::build(lab, &kernel, &shares, scratch.path())?;
@@ -87,7 +87,7 @@ impl<'a> Machine<'a> {
             option("-virtfs", format!("local,path={},mount_tag={tag},{access}", escape(folder)));
         };
         share("out", run.dir(), "off");
-        share("programs", &paths::release(), "on");
+        share("programs", &paths::programs(), "on");
         for (index, folder) in self.shares.iter().enumerate() {
             share(&format!("share{index}"), folder, "on");
         }
