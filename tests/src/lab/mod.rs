@@ -174,7 +174,8 @@ impl Lab {
     /// Runs both scripts, and leaves it to the caller to judge their statuses.
     pub fn try_run(&self) -> Result<Run> {
         let mut run = Run::claim(&self.dir, |name| self.owns_dir || Run::is_own_file(name))?;
-        let cpus = if self.is_mostly_idle { 0 } else { Guest::BOTH.len() * self.cpus as usize };
+        // The guests mostly take turns, so the two of them keep about one CPU busy.
+        let cpus = if self.is_mostly_idle { 0 } else { self.cpus as usize };
         let _turn = turns::Turn::wait_for(cpus);
         run.timed_out = !qemu::run_guests(self, &run)?;
         Ok(run)

@@ -28,8 +28,8 @@ each_lane lane
 loss 10
 meet lossy
 
-# A close is remembered for 88 s.
-end='--count 200 --linger 92s --json'
+# A close is remembered for 88 s, and for 117 s with the longer ACK timeout of Linux 6.1.
+end='--count 200 --linger 120s --json'
 madstack ping 10.0.1.2:7471 --window 16 $end >ping-ipv4.json & jobs=$!
 madstack ping [2001:db8:2::2]:7471 --window 16 $end >ping-ipv6.json & jobs+=" $!"
 madstack listen 10.0.3.1:7471 $end >listen-ipv4.json 2>ipv4.err & jobs+=" $!"

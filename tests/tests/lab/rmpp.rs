@@ -64,7 +64,7 @@ meet end
 
 #[test]
 fn a_mebibyte_passes_each_way_also_under_loss() {
-    let lab = Lab::new("rmpp").timeout(Duration::from_secs(600));
+    let lab = Lab::new("rmpp").mostly_idle().timeout(Duration::from_secs(600));
     let run = lab.a(format!("{COMMON}{KERNEL}")).b(format!("{COMMON}{MADSTACK}")).run();
     for guest in [Guest::A, Guest::B] {
         let log = run.log(guest);
