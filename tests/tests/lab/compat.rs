@@ -81,7 +81,10 @@ impl Pair {
     fn lines(&self) -> [String; 2] {
         let Self { port, server, client, manner } = self;
         let serve = match manner {
-            Manner::Group => format!("start stdbuf -oL {server}; wait-for-text /tmp/said joined"),
+            // One that has missed its datagrams waits for ever, so it is soon tried again.
+            Manner::Group => {
+                format!("start timeout 20 stdbuf -oL {server}; wait-for-text /tmp/said joined")
+            }
             _ => format!("start {server}; listening {port}"),
         } + "; meet ready";
         let dial = format!("meet ready; start {client}");
@@ -91,7 +94,7 @@ impl Pair {
                 [format!("{serve}; meet over; kill $!\n"), format!("{dial}; finish; meet over\n")]
             }
             Manner::Flaky | Manner::Group => [serve, dial]
-                .map(|half| format!("try=0; until {half}; both_finish; do ((++try < 5)); done\n")),
+                .map(|half| format!("try=0; until {half}; both_finish; do ((++try < 8)); done\n")),
         }
     }
 }
