@@ -60,7 +60,8 @@ impl<'a> Machine<'a> {
         let mut qemu = tethered("qemu-system-x86_64");
         qemu.current_dir(&self.scratch).stderr(File::create(run.path(format!("{guest}.qemu")))?);
         // Emulation works everywhere, also inside virtual machines whose /dev/kvm does not.
-        qemu.args(["-accel", "tcg", "-cpu", "max", "-nodefaults", "-no-reboot"]);
+        // No cmpxchg16b: a guest has died with corrupt flags in the slab allocator that uses it.
+        qemu.args(["-accel", "tcg", "-cpu", "max,-cx16", "-nodefaults", "-no-reboot"]);
         qemu.args(["-display", "none", "-kernel"]).arg(self.kernel.join("vmlinuz"));
         qemu.arg("-initrd").arg(&self.image);
 
