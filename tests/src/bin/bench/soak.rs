@@ -2,12 +2,12 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, value_parser};
+use clap::value_parser;
 use madstack::{Access, Config, Connect, Listener, Offer, Qpn, Stack};
 use madstack_tests::paths;
 
@@ -21,11 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Opens and closes connections between the clients of a simulated daemon, and prints the daemon's
 /// memory, descriptors and journal along the way.
 ///
-/// Run `tests/run build` first. Exits with 1 if any of them grows, or if the new daemon is not
+/// Fails if any of them grows, or if the new daemon is not
 /// small and still. Closed connections are remembered for 11 s, so a run needs about 30 s to be flat.
-#[derive(Parser)]
-#[command(name = "bench-daemon")]
-struct Args {
+#[derive(clap::Args)]
+pub(crate) struct Args {
     /// How many connections in all
     #[arg(long, default_value_t = 1_000_000)]
     connections: usize,
@@ -144,8 +143,7 @@ fn run_round(config: &Config, clients: usize, count: usize) -> Result<()> {
     })
 }
 
-fn main() -> Result<ExitCode> {
-    let Args { connections, clients } = Args::parse();
+pub(crate) fn run(Args { connections, clients }: Args) -> Result<()> {
     // Like /run, it is in memory.
     let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?;
     let (dir, mut command) = (dir.path(), Command::new(paths::program("madstack")));
@@ -194,5 +192,6 @@ fn main() -> Result<ExitCode> {
     for (claim, holds) in verdicts {
         println!("{} {claim}", if holds { "yes:" } else { "NO: " });
     }
-    Ok(u8::from(!verdicts.iter().all(|(_, holds)| *holds)).into())
+    ensure!(verdicts.iter().all(|(_, holds)| *holds), "the daemon failed its soak");
+    Ok(())
 }

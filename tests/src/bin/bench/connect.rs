@@ -7,10 +7,12 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use madstack_tests::lab::{Kernel, Lab, Run};
 use madstack_tests::paths;
+
+use crate::spread::{Spread, turns};
+use crate::table::Table;
 
 /// One way to connect, as commands for the guests. They see `$PORT`, `$COUNT` and `$WINDOW`.
 struct Row {
@@ -69,11 +71,8 @@ const SEND_BW: &str = "timeout 60 ib_send_bw -R -F -s 16384 -n 500";
 const TURN_LIMIT: Duration = Duration::from_secs(180);
 
 /// Times connections between two guests, on the kernel's CM and on ours.
-///
-/// It runs the programs that `tests/run build` has built.
-#[derive(Parser)]
-#[command(name = "bench-connect")]
-struct Args {
+#[derive(clap::Args)]
+pub(crate) struct Args {
     /// The rows to set beside the kernel's [default: all]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
@@ -86,8 +85,7 @@ struct Args {
     kernel: Kernel,
 }
 
-fn main() -> Result<()> {
-    let args = Args::parse();
+pub(crate) fn run(args: Args) -> Result<()> {
     let is_chosen = |row: &&Row| args.rows.is_empty() || args.rows.iter().any(|it| it == row.name);
     let rows: Vec<&Row> = [&BASELINE].into_iter().chain(ROWS.iter().filter(is_chosen)).collect();
     let program = paths::program("madstack");
@@ -114,10 +112,7 @@ fn scripts(rows: &[&Row], rounds: u32) -> Result<[String; 2]> {
     let [mut server, mut client] = [String::new(), String::new()];
     let total: u32 = LOADS.iter().map(|load| load.count).sum();
     for round in 0..rounds as usize {
-        // No row always follows the same one's leftovers, or always comes first.
-        let mut order = rows.to_vec();
-        fastrand::Rng::with_seed(round as u64).shuffle(&mut order);
-        for row in order {
+        for row in turns(rows.len(), round).into_iter().map(|at| rows[at]) {
             let start = format!("export PORT=7471; {}", row.prepare);
             writeln!(server, "{start}\nCOUNT={total}\n{}", row.server)?;
             writeln!(server, "meet listening; wait $!; meet done")?;
@@ -165,17 +160,15 @@ fn print_table(
     file_of: impl Fn(&Row) -> String,
     figure: &str,
 ) -> Result<()> {
-    println!("{:12} {:>8} {:>17} {:>8} {:>13}", "", "median", "quartiles", "ratio", "quartiles");
+    let mut table = Table::new(["Both ends", figure, "Of the kernel's"]);
     let baseline = samples(run, &file_of(&BASELINE), figure)?;
     for row in rows {
         let times = samples(run, &file_of(row), figure)?;
         ensure!(times.len() == baseline.len(), "{} lacks rounds", file_of(row));
-        let ratios = times.iter().zip(&baseline).map(|(time, kernel)| time / kernel).collect();
-        let [low, median, high] = quartiles(times);
-        print!("{:12} {median:8.0} {low:8.0} {high:8.0}", row.name);
-        let [low, median, high] = quartiles(ratios);
-        println!(" {median:8.2} {low:6.2} {high:6.2}");
+        let ratio = Spread::of_ratios(&times, &baseline);
+        table.row([row.name.to_owned(), Spread::of(times).to_string(), ratio.to_string()]);
     }
+    print!("\n{table}");
     Ok(())
 }
 
@@ -187,13 +180,4 @@ fn samples(run: &Run, file: &str, figure: &str) -> Result<Vec<f64>> {
     let values: Vec<f64> = values.collect::<Result<_, _>>().with_context(|| file.to_owned())?;
     ensure!(!values.is_empty(), "{file} has no {figure}");
     Ok(values)
-}
-
-fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
-    values.sort_by(f64::total_cmp);
-    [0.25, 0.5, 0.75].map(|share| {
-        let place = share * (values.len() - 1) as f64;
-        let (below, above) = (values[place.floor() as usize], values[place.ceil() as usize]);
-        below + (above - below) * place.fract()
-    })
 }

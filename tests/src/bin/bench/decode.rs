@@ -9,20 +9,20 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 use mad_capture::{Envelope, Writer};
 use mad_wire::cm::{CmMessage, Drep, Dreq, IpHeader, PortSpace, Rep, Req, Rtu};
 use mad_wire::{CommId, Mad, Qpn, ServiceId};
 use madstack_tests::paths;
 
+use crate::table::{Table, number};
+
 /// Makes a capture of RoCE v2 connections in a temporary folder, and prints how long
 /// `madstack decode` and tshark take to print it, and their peak memory.
 ///
-/// Every packet is a MAD, which is the most work for `decode`. Run `tests/run packages` and
-/// `tests/run build` first. On 1 GB tshark takes minutes, and gigabytes of memory.
-#[derive(Parser)]
-#[command(name = "bench-decode")]
-struct Args {
+/// Every packet is a MAD, which is the most work for `decode`. On 1 GB tshark takes minutes,
+/// and gigabytes of memory.
+#[derive(clap::Args)]
+pub(crate) struct Args {
     /// The size of the capture
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..100_000))]
     megabytes: u64,
@@ -91,12 +91,12 @@ fn measure(command: &[&OsStr], capture: &Path, mark: &str, mads: usize) -> Resul
     Ok((seconds, fs::read_to_string(usage)?.trim().parse::<f64>()? / 1024.0))
 }
 
-fn main() -> Result<()> {
-    let (args, dir) = (Args::parse(), tempfile::tempdir()?);
+pub(crate) fn run(args: Args) -> Result<()> {
+    let dir = tempfile::tempdir()?;
     let capture = dir.path().join("connections.pcapng");
     let mads = make_capture(&capture, args.megabytes * 1_000_000)?;
-    println!("{} MB, {mads} MADs", args.megabytes);
-    println!("{:24}{:>10}{:>10}{:>16}", "", "seconds", "peak MiB", "times as fast");
+    println!("{} MB, {mads} MADs\n", args.megabytes);
+    let mut table = Table::new(["Program", "Seconds", "Peak MiB", "Times as fast"]);
 
     let madstack = paths::program("madstack");
     let mut yardstick = None;
@@ -109,8 +109,9 @@ fn main() -> Result<()> {
             [program].into_iter().chain(options.split(' ').map(OsStr::new)).collect();
         let (seconds, mib) = measure(&command, &capture, mark, mads)?;
         let ratio = *yardstick.get_or_insert(seconds) / seconds;
-        println!("{name:24}{seconds:>10.2}{mib:>10.1}{ratio:>16.1}");
+        table.row([format!("`{name}`"), number(seconds), number(mib), number(ratio)]);
     }
+    println!("{table}");
     println!("The target for `madstack decode`: 10 times as fast, in under 100 MiB.");
     Ok(())
 }

@@ -4,18 +4,18 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 use mad_topology::Topology;
 use madstack_tests::ibsim::Ibsim;
 use madstack_tests::paths;
 
+use crate::spread::{Spread, turns};
+use crate::table::Table;
+
 /// Runs `madstack discover` and ibnetdiscover in turn under ibsim, and prints their medians.
 ///
-/// Run `tests/run packages` and `tests/run build` first. CPU time and memory are the program's
-/// own, without the simulator's.
-#[derive(Parser)]
-#[command(name = "bench-discover")]
-struct Args {
+/// CPU time and memory are the program's own, without the simulator's.
+#[derive(clap::Args)]
+pub(crate) struct Args {
     /// The ports of each switch. 32 gives 9,472 nodes
     #[arg(long, default_value_t = 32)]
     radix: u8,
@@ -47,37 +47,32 @@ fn measure(sim: &Ibsim, tree: &Topology, command: &[&OsStr]) -> Result<Cost> {
     Ok([wall, user + system, kib / 1024.0])
 }
 
-fn medians(mut costs: Vec<Cost>) -> Cost {
-    std::array::from_fn(|column| {
-        costs.sort_by(|a, b| a[column].total_cmp(&b[column]));
-        (costs[(costs.len() - 1) / 2][column] + costs[costs.len() / 2][column]) / 2.0
-    })
-}
-
-fn main() -> Result<()> {
-    let Args { radix, window, runs } = Args::parse();
+pub(crate) fn run(Args { radix, window, runs }: Args) -> Result<()> {
     let (madstack, window) = (paths::program("madstack"), window.to_string());
     let commands: [&[&OsStr]; 2] = [
         &[madstack.as_ref(), "discover".as_ref(), "-o".as_ref(), window.as_ref()],
         &["ibnetdiscover", "-o", &window].map(OsStr::new),
     ];
     let tree = Topology::fat_tree(radix)?;
-    println!("{} nodes, -o {window}, medians of {runs} runs", tree.nodes().len());
+    println!("{} nodes, -o {window}, medians of {runs} runs\n", tree.nodes().len());
 
     let (sim, mut costs) = (Ibsim::start(&tree), [Vec::new(), Vec::new()]);
-    for _ in 0..runs {
-        for (command, costs) in commands.iter().zip(&mut costs) {
-            costs.push(measure(&sim, &tree, command)?);
+    for round in 0..runs.into() {
+        for row in turns(commands.len(), round) {
+            costs[row].push(measure(&sim, &tree, commands[row])?);
         }
     }
 
-    let [ours, theirs] = costs.map(medians);
-    let ratio = std::array::from_fn(|column| theirs[column] / ours[column]);
-    println!("{:<24}{:>10}{:>10}{:>10}", "", "wall s", "CPU s", "peak MiB");
-    for (name, [wall, cpu, memory]) in
-        [("madstack discover", ours), ("ibnetdiscover", theirs), ("ibnetdiscover / ours", ratio)]
-    {
-        println!("{name:<24}{wall:>10.2}{cpu:>10.2}{memory:>10.2}");
+    let columns = |costs: Vec<Cost>| [0, 1, 2].map(|at| costs.iter().map(|it| it[at]).collect());
+    let [ours, theirs]: [[Vec<f64>; 3]; 2] = costs.map(columns);
+    let mut table = Table::new(["Program", "Wall time, s", "CPU time, s", "Peak memory, MiB"]);
+    for (name, spreads) in [
+        ("`madstack discover`", ours.clone().map(Spread::of)),
+        ("`ibnetdiscover`", theirs.clone().map(Spread::of)),
+        ("Theirs over ours", [0, 1, 2].map(|at| Spread::of_ratios(&theirs[at], &ours[at]))),
+    ] {
+        table.row([name.to_owned()].into_iter().chain(spreads.map(|it| it.to_string())));
     }
+    println!("{table}");
     Ok(())
 }

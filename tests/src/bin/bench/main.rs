@@ -1,0 +1,76 @@
+//! madstack's benchmarks. docs/performance.md has their methods and the current figures.
+//!
+//! Each module has its `Args` and a `run`, which prints Markdown on stdout.
+
+mod connect;
+mod decode;
+mod discover;
+mod soak;
+mod spread;
+mod table;
+
+use std::env;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// What runs when no name is given.
+const DEFAULT: &[&str] = &["connect", "discover"];
+
+/// Measures madstack beside its peers, and prints the tables as Markdown.
+///
+/// `tests/run bench` builds this, and the programs that it times. Several names run in turn, each
+/// with its defaults. Options need a single name. With no name, all run but `decode` and `soak`.
+#[derive(Parser)]
+#[command(name = "bench", override_usage = "bench [NAME]...\n       bench NAME [OPTIONS]")]
+#[command(subcommand_help_heading = "Names")]
+enum Bench {
+    Connect(connect::Args),
+    Discover(discover::Args),
+    Decode(decode::Args),
+    Soak(soak::Args),
+}
+
+impl Bench {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Connect(args) => connect::run(args),
+            Self::Discover(args) => discover::run(args),
+            Self::Decode(args) => decode::run(args),
+            Self::Soak(args) => soak::run(args),
+        }
+    }
+}
+
+/// The command line of each benchmark that was asked for.
+fn commands(words: &[String]) -> Vec<Vec<&str>> {
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let names = if words.is_empty() { DEFAULT } else { &words };
+    if names.iter().all(|name| Bench::has_subcommand(name)) {
+        names.iter().map(|&name| vec![name]).collect()
+    } else {
+        vec![words]
+    }
+}
+
+fn main() -> ExitCode {
+    let words: Vec<String> = env::args().skip(1).collect();
+    let mut status = ExitCode::SUCCESS;
+    for command in commands(&words) {
+        let bench = Bench::parse_from(["bench"].iter().chain(&command));
+        println!("## bench {}\n", command.join(" "));
+        if cfg!(debug_assertions) {
+            println!("This is a debug build, so its times mean nothing.\n");
+        }
+        let began = Instant::now();
+        // One that fails does not cost the figures of the others.
+        if let Err(error) = bench.run() {
+            eprintln!("bench {}: {error:#}", command[0]);
+            status = ExitCode::FAILURE;
+        }
+        eprintln!("bench {} took {} s\n", command[0], began.elapsed().as_secs());
+    }
+    status
+}
