@@ -21,6 +21,9 @@ use crate::{Config, Error, Event, EventKind, ListenerId, QpAttributes, Serves, S
 /// The most timers that one call works off, so that a mass timeout does not starve the rest.
 const TIMEOUT_SLICE: usize = 256;
 
+/// We choose the IDs, so a quick hash will do.
+pub(crate) type IdTimers = Timers<CommId, foldhash::fast::RandomState>;
+
 /// The connection manager of one host, for all of its ports.
 ///
 /// After any call, drain [`Self::poll_transmit`] and [`Self::poll_event`], and call
@@ -36,7 +39,7 @@ pub struct Cm {
     pub(crate) memory: Memory,
     pub(crate) outbox: Outbox,
     /// Waits for our user and for timewait. The outbox times the waits for the peer.
-    pub(crate) timers: Timers<CommId>,
+    pub(crate) timers: IdTimers,
     pub(crate) stats: Stats,
     pub(crate) rng: fastrand::Rng,
     events: VecDeque<Event>,
@@ -53,7 +56,7 @@ pub struct Tables {
     pub remote_index: usize,
     /// Source ports in use.
     pub source_ports: usize,
-    /// Messages that wait to be sent or answered, and the peers that they go to.
+    /// Messages that wait to be sent or answered.
     pub outbox: usize,
     /// Running timers.
     pub timers: usize,
@@ -84,7 +87,7 @@ impl Cm {
             source_ports: SourcePorts::new(config.ephemeral_ports.clone(), rng.u16(..).into()),
             memory: Memory::new(config.max_remembered),
             outbox: Outbox::new(&config, rng.fork()),
-            timers: Timers::default(),
+            timers: IdTimers::default(),
             stats: Stats::default(),
             events: VecDeque::new(),
             last_id: rng.u32(..),
@@ -169,7 +172,7 @@ impl Cm {
     /// Makes the calls that follow those of `caller`. Callers take turns in a peer's window, so
     /// one with many messages waiting does not hold up the others.
     pub const fn queue_as(&mut self, caller: u64) {
-        self.outbox.pacer.caller = caller;
+        self.outbox.queue_as(caller);
     }
 
     /// Where a connection stands. `None` once it is released.

@@ -13,8 +13,10 @@ use mad_wire::{Class, MadHeader, Method, TimeoutExp};
 pub struct Config {
     /// The class that the CM speaks on.
     pub mode: Mode,
-    /// How many unanswered REQs, DREQs, LAPs and SIDR_REQs one peer gets at a time; more wait their
-    /// turn. The default of 128 leaves room in a receive queue of 512.
+    /// When messages are repeated.
+    pub timers: TimerProfile,
+    /// The most unanswered REQs, DREQs, LAPs and SIDR_REQs that one peer gets at a time; more wait
+    /// their turn. The default of 128 leaves room in a receive queue of 512.
     pub window: usize,
     /// The time that our MRA asks for. The default is Linux's, about 69 s.
     pub mra_timeout: TimeoutExp,
@@ -38,6 +40,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             mode: Mode::STANDARD,
+            timers: TimerProfile::default(),
             window: 128,
             mra_timeout: TimeoutExp::saturating(24),
             drep_grace: Duration::from_millis(500),
@@ -47,6 +50,18 @@ impl Default for Config {
             ephemeral_ports: 32768..=60999,
         }
     }
+}
+
+/// When an unanswered message is repeated. Both profiles wait equally long before they give up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TimerProfile {
+    /// As soon as the peer's usual response time shows it to be lost, which can be after 20 ms.
+    /// The windows of unanswered requests shrink under loss.
+    #[default]
+    Adaptive,
+    /// Only at the fixed interval that the REQ names, as the kernel does: over 4 s by default.
+    Linux,
 }
 
 /// The management class that the CM speaks on. Both ends must use the same.

@@ -65,14 +65,14 @@ impl fmt::Display for State {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Active { source: Option<(PortSpace, SocketAddr)> },
     Passive { listener: ListenerId, service_id: ServiceId },
 }
 
 /// What one side put into its REQ or REP.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Hash, Serialize, Deserialize)]
 pub(crate) struct Side {
     pub(crate) id: CommId,
     pub(crate) guid: Guid,
@@ -101,7 +101,7 @@ impl Side {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub(crate) struct Connection {
     /// Only [`Cm::enter`](crate::Cm::enter) changes it.
     pub(crate) state: State,

@@ -1,11 +1,14 @@
 //! Who takes which requests.
 
+use std::hash::{Hash, Hasher};
+
 use foldhash::HashMap;
 use mad_agent::{Address, Port};
 use mad_wire::ServiceId;
 use mad_wire::cm::IpHeader;
 use serde::{Deserialize, Serialize};
 
+use crate::snapshot::in_order;
 use crate::{Error, IpEndpoints, PrivateData, Service};
 
 /// A listener of one [`Cm`](crate::Cm). Numbers are not reused, and the default is no listener's.
@@ -24,7 +27,7 @@ pub enum Serves {
     Nothing,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 struct Listener {
     service: Service,
     serves: Serves,
@@ -145,5 +148,9 @@ impl Listeners {
     /// Counts a request out of it.
     pub(crate) fn decided(&mut self, id: ListenerId) {
         self.by_id.entry(id).and_modify(|listener| listener.undecided -= 1);
+    }
+
+    pub(crate) fn hash_state(&self, state: &mut impl Hasher) {
+        (in_order(&self.by_id), self.issued).hash(state);
     }
 }

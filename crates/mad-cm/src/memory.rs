@@ -4,13 +4,17 @@
 //! minute. A lost REJ then turns into a second request for the application. We remember the answer
 //! until the sender must have given up.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::collections::{BinaryHeap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
-use mad_agent::{Instant, Timers};
+use mad_agent::Instant;
+use mad_wire::cm::{CmMessage, Rej, RejReason, Subject};
 use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
 
 use crate::private_data::without_padding;
+use crate::snapshot::in_order;
 
 /// The message that may still come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,33 +45,39 @@ impl Fingerprint {
 #[derive(Clone, Debug)]
 struct Answer {
     fingerprint: Option<Fingerprint>,
-    /// A MAD without the zeroes at its end, which are most of it.
+    /// A MAD without the zeroes at its end, which are most of it. Empty for the usual answer.
     mad: Box<[u8]>,
+    until: Instant,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Memory {
     answers: HashMap<Late, Answer>,
-    expiry: Timers<Late>,
+    /// An answer that is replaced leaves its entry here, and that counts towards the limit.
+    expiry: BinaryHeap<Reverse<(Instant, Late)>>,
     limit: usize,
 }
 
 impl Memory {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { answers: HashMap::new(), expiry: Timers::default(), limit }
+        Self { answers: HashMap::new(), expiry: BinaryHeap::new(), limit }
     }
 
+    /// Without an `answer`, a late REQ is told that its connection is stale.
     pub(crate) fn keep(
         &mut self,
         late: Late,
         fingerprint: Option<Fingerprint>,
-        answer: &Mad,
+        answer: Option<&Mad>,
         until: Instant,
     ) {
-        let length = size_of_val(&answer.header) + without_padding(&answer.data).len();
-        self.answers.insert(late, Answer { fingerprint, mad: answer.as_bytes()[..length].into() });
-        self.expiry.set(late, until);
-        if let Some(soonest) = self.expiry.next().filter(|_| self.answers.len() > self.limit) {
+        let mad = answer.map_or(Box::default(), |answer| {
+            let length = size_of_val(&answer.header) + without_padding(&answer.data).len();
+            answer.as_bytes()[..length].into()
+        });
+        self.answers.insert(late, Answer { fingerprint, mad, until });
+        self.expiry.push(Reverse((until, late)));
+        if let Some(soonest) = self.next_deadline().filter(|_| self.expiry.len() > self.limit) {
             self.forget_one(soonest);
         }
     }
@@ -75,20 +85,45 @@ impl Memory {
     /// The answer that is owed. A fingerprint counts only if both sides have one.
     pub(crate) fn recall(&self, late: Late, fingerprint: Option<Fingerprint>) -> Option<Mad> {
         let answer = self.answers.get(&late)?;
-        let differs = answer.fingerprint.zip(fingerprint).is_some_and(|(kept, seen)| kept != seen);
-        Mad::from_bytes(&answer.mad).filter(|_| !differs)
+        if answer.fingerprint.zip(fingerprint).is_some_and(|(kept, seen)| kept != seen) {
+            return None;
+        }
+        match late {
+            Late::Req(_, theirs) if answer.mad.is_empty() => {
+                let mut rej = Rej::new();
+                rej.set_remote_comm_id(theirs).set_message_rejected(Subject::REQ);
+                Some(rej.set_reason(RejReason::STALE_CONNECTION).to_mad())
+            }
+            _ => Mad::from_bytes(&answer.mad),
+        }
     }
 
-    /// Forgets one answer that has expired, and says whether there was one.
+    /// Works off one expiry that is due, and says whether there was one.
     pub(crate) fn forget_one(&mut self, now: Instant) -> bool {
-        self.expiry.pop_due(now).and_then(|late| self.answers.remove(&late)).is_some()
+        let Some(&Reverse((until, late))) = self.expiry.peek().filter(|top| top.0.0 <= now) else {
+            return false;
+        };
+        self.expiry.pop();
+        if let Entry::Occupied(entry) = self.answers.entry(late)
+            && entry.get().until == until
+        {
+            entry.remove();
+        }
+        true
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.expiry.next()
+        self.expiry.peek().map(|&Reverse((until, _))| until)
     }
 
     pub(crate) fn len(&self) -> usize {
         self.answers.len()
+    }
+
+    pub(crate) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
+        self.expiry.len().hash(state);
+        for (late, answer) in in_order(&self.answers) {
+            (late, answer.fingerprint, &answer.mad, answer.until - now).hash(state);
+        }
     }
 }

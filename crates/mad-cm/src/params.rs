@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use mad_agent::{Instant, Path};
+use mad_agent::Path;
 use mad_wire::cm::{IpHeader, MessageKind, Req, SidrReq, TransportType};
 use mad_wire::{Oui, Psn, Qpn, TimeoutExp};
 use serde::{Deserialize, Serialize};
@@ -123,7 +123,8 @@ pub struct Timing {
     /// How long either side may take to answer, rounded up to 4.096 µs × 2ⁿ. A connection's
     /// requester adds the path's round trip, up to as much again. The default is Linux's, 4.3 s.
     pub timeout: Duration,
-    /// How often a message is repeated: at most 15, which is the default.
+    /// How often a message is repeated at that interval: at most 15, which is the default. With 0
+    /// there are no early repeats either.
     pub retries: u8,
     /// When to give up the request, whatever tries are left and whatever an MRA asks for.
     pub deadline: Option<Duration>,
@@ -140,9 +141,9 @@ impl Timing {
         TimeoutExp::at_least(self.timeout)
     }
 
-    pub(crate) fn schedule(&self, now: Instant, round_trip: Duration) -> Schedule {
+    pub(crate) fn schedule(&self, round_trip: Duration) -> Schedule {
         let timeout = self.exponent().duration();
-        Schedule::new(timeout + round_trip.min(timeout), self.retries).until(now, self.deadline)
+        Schedule::new(timeout + round_trip.min(timeout), self.retries)
     }
 }
 
@@ -163,7 +164,7 @@ pub struct Connect {
 }
 
 impl Connect {
-    /// A request for a reliable connection, with Linux's timers.
+    /// A request for a reliable connection, with the default timers.
     pub fn new(offer: Offer) -> Self {
         let (transport, timing) = Default::default();
         Self { offer, transport, retry_count: 7, timing, alternate_path: None }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::connection::{Connection, Role, Side};
 use crate::exchange::migrate::Migration;
-use crate::outbox::Schedule;
+use crate::outbox::{Question, Schedule};
 use crate::private_data::without_padding;
 use crate::{Cm, ListenerId, QpPath, State, Transport};
 
@@ -85,7 +85,7 @@ impl Cm {
             Role::Active { source } => (None, source),
             Role::Passive { service_id, .. } => (Some(service_id), None),
         };
-        let waiting = self.outbox.waiting(id).filter(|&(kind, ..)| kind != MessageKind::Lap);
+        let waiting = self.outbox.waiting(id).filter(|(it, _)| it.kind != MessageKind::Lap);
         Some(Saved {
             state: this.state,
             served,
@@ -98,15 +98,15 @@ impl Cm {
             mtu: this.mtu,
             paths: (this.primary, this.migration.as_ref().and_then(|other| other.alternate)),
             ack_delays: (this.ack_delay, this.remote_ack_delay),
-            intervals: (this.schedule.interval, this.peer_schedule.interval),
+            intervals: (this.schedule.interval(), this.peer_schedule.interval()),
             retries: this.schedule.retries,
             peer_gives_up_in: this.peer_gives_up - now,
             repeats: this.repeats,
             sent_mra: this.sent_mra,
             told_closed: this.told_closed,
             last_words: this.last_words.clone(),
-            unanswered: waiting.map(|(kind, mad, deadline)| {
-                (kind, without_padding(mad.as_bytes()).into(), deadline - now)
+            unanswered: waiting.map(|(question, deadline)| {
+                (question.kind, without_padding(question.mad.as_bytes()).into(), deadline - now)
             }),
         })
     }
@@ -158,7 +158,7 @@ impl Cm {
         } else if let Some((kind, bytes, left)) = saved.unanswered
             && let Some(mad) = Mad::from_bytes(&bytes)
         {
-            self.outbox.begin_mad(now, (id, peer), (kind, mad), schedule.until(now, Some(left)));
+            self.outbox.ask(now, id, Question { to: peer, kind, mad, schedule }, Some(left));
         }
         Some(id)
     }

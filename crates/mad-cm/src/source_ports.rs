@@ -1,6 +1,7 @@
 //! Ephemeral ports.
 
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 
 use foldhash::{HashMap, HashSet};
@@ -10,27 +11,40 @@ use mad_wire::cm::PortSpace;
 use crate::Error;
 use crate::listeners::Listeners;
 
+/// A search passes over this many ports at once if all are taken.
+const BLOCK: u16 = 64;
+
 #[derive(Clone, Debug)]
 pub(crate) struct SourcePorts {
     range: RangeInclusive<u16>,
     cursor: usize,
     users: HashMap<(PortSpace, u16), u32>,
+    /// How many ports of each block have users.
+    blocks: HashMap<(PortSpace, u16), u16>,
     /// Where the last search found every port taken, which saves searching again.
     exhausted: HashSet<PortSpace>,
 }
 
 impl SourcePorts {
     pub(crate) fn new(range: RangeInclusive<u16>, cursor: usize) -> Self {
-        Self { range, cursor, users: HashMap::default(), exhausted: HashSet::default() }
+        let (users, blocks, exhausted) = Default::default();
+        Self { range, cursor, users, blocks, exhausted }
     }
 
     /// The next port in turn that has no listener, and if possible no connection either. The CM
     /// matches nothing by source port, so unlike Linux we need not stop at 28,232 connections.
     pub(crate) fn pick(&mut self, space: PortSpace, listeners: &Listeners) -> Result<u16, Error> {
         let (size, may_share) = (self.range.len(), self.exhausted.contains(&space));
-        for _ in 0..size {
+        let mut searched = 0;
+        while searched < size {
             self.cursor = (self.cursor + 1) % size;
+            searched += 1;
             let port = self.range.start() + self.cursor as u16;
+            if !may_share && self.blocks.get(&(space, port / BLOCK)) == Some(&BLOCK) {
+                let rest = usize::from((port | (BLOCK - 1)).min(*self.range.end()) - port);
+                (self.cursor, searched) = (self.cursor + rest, searched + rest);
+                continue;
+            }
             if port != 0
                 && (may_share || !self.users.contains_key(&(space, port)))
                 && !listeners.has(ServiceId::from_port(space, port))
@@ -51,7 +65,11 @@ impl SourcePorts {
     }
 
     pub(crate) fn hold(&mut self, port: (PortSpace, u16)) {
-        *self.users.entry(port).or_default() += 1;
+        let users = self.users.entry(port).or_default();
+        *users += 1;
+        if *users == 1 {
+            *self.blocks.entry((port.0, port.1 / BLOCK)).or_default() += 1;
+        }
     }
 
     pub(crate) fn release(&mut self, port: (PortSpace, u16)) {
@@ -59,6 +77,7 @@ impl SourcePorts {
             *users.get_mut() -= 1;
             if *users.get() == 0 {
                 users.remove();
+                self.blocks.entry((port.0, port.1 / BLOCK)).and_modify(|taken| *taken -= 1);
                 self.exhausted.remove(&port.0);
             }
         }
@@ -66,5 +85,10 @@ impl SourcePorts {
 
     pub(crate) fn len(&self) -> usize {
         self.users.len()
+    }
+
+    /// The users follow from the connections.
+    pub(crate) fn hash_state(&self, state: &mut impl Hasher) {
+        (self.cursor, self.exhausted.len()).hash(state);
     }
 }

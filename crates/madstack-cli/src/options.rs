@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use madstack::wire::{Class, MKey};
-use madstack::{Access, Config, Mode, PortChoice};
+use madstack::{Access, Config, Mode, PortChoice, TimerProfile};
 
 /// The choice of the local port, as in infiniband-diags.
 #[derive(Debug, clap::Args)]
@@ -80,6 +80,23 @@ impl CmOptions {
     }
 }
 
+/// When a CM of the command's own repeats its messages.
+#[derive(Debug, clap::Args)]
+pub(crate) struct TimersOption {
+    /// `adaptive` repeats a lost message within milliseconds, and `linux` at the kernel's fixed
+    /// interval. With it the port is opened directly [default: adaptive, or the daemon's]
+    #[arg(long, value_name = "PROFILE", value_parser = timer_profile, conflicts_with = "daemon")]
+    timers: Option<TimerProfile>,
+}
+
+impl TimersOption {
+    pub(crate) fn apply(&self, mut config: Config) -> Config {
+        let Some(profile) = self.timers else { return config };
+        config.cm.timers = profile;
+        config.access(Access::Direct)
+    }
+}
+
 /// Where the daemon is.
 #[derive(Debug, clap::Args)]
 pub(crate) struct FolderOption {
@@ -96,6 +113,14 @@ pub(crate) fn vendor_class(text: &str) -> Result<Mode, &'static str> {
     };
     let mode = number.ok().and_then(|number| Mode::beside_kernel_on(Class(number)));
     mode.ok_or("expected a class from 0x09 to 0x0f")
+}
+
+pub(crate) fn timer_profile(text: &str) -> Result<TimerProfile, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "adaptive" => Ok(TimerProfile::Adaptive),
+        "linux" => Ok(TimerProfile::Linux),
+        _ => Err("expected adaptive or linux"),
+    }
 }
 
 /// Reads `250ms` or `2m`, or a bare number of seconds.

@@ -83,7 +83,7 @@ pub use mad_capture::{Capture, Counts as CaptureCounts};
 pub use mad_cm::{
     Config as CmConfig, Confirmation, Connect, Ece, End, Error as CmError, Found, IpEndpoints,
     Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes, QpPath, Rejection,
-    Remote, Request, Route, Service, Silence, Tables, Timing, Transport,
+    Remote, Request, Route, Service, Silence, Tables, TimerProfile, Timing, Transport,
 };
 pub use mad_engine::{
     Access, AddressMap, BadAddressMap, Cause, Config, Message, PortChoice, Target,

@@ -29,7 +29,7 @@ use crate::peer::Peer;
 use crate::{Address, Failure, Instant, Limits};
 
 /// Names the transfers of one request and its response.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     tid_low: u32,
     port: PortId,

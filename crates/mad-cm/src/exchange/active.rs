@@ -7,17 +7,17 @@ use mad_stats::DropReason;
 use mad_wire::cm::{
     CmMessage, Failover, IpHeader, MessageKind, PortSpace, Rej, RejReason, Rep, Req, Rtu, Subject,
 };
-use mad_wire::{CommId, Mad, Psn};
+use mad_wire::{CommId, Mad, Psn, TimeoutExp};
 
 use super::migrate::Migration;
 use super::{Handled, Seen};
 use crate::connection::{Connection, Role, Side};
 use crate::memory::Late;
-use crate::outbox::Schedule;
+use crate::outbox::{Question, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, Remote, Route, Service,
-    State, Transport, wire_path,
+    State, Timing, Transport, wire_path,
 };
 
 /// A route, completed with what a request by IP address adds to it.
@@ -83,7 +83,7 @@ impl Cm {
             ece_vendor: ece.vendor,
         };
         let retry_count = connect.retry_count.min(7);
-        let schedule = timing.schedule(now, 2 * path.packet_lifetime.duration());
+        let schedule = timing.schedule(2 * path.packet_lifetime.duration());
         let alternate =
             alternate.map(|path| wire_path::describe_alternate(&self.ports, path, offer.ack_delay));
         let mut req = Req::new();
@@ -101,7 +101,7 @@ impl Cm {
             .set_flow_control(offer.flow_control)
             .set_srq(offer.srq && receives)
             .set_remote_cm_response_timeout(timing.exponent())
-            .set_local_cm_response_timeout(timing.exponent())
+            .set_local_cm_response_timeout(self.listeners_timeout(now, &primary.address, timing))
             .set_max_cm_retries(schedule.retries)
             .set_pkey(path.pkey)
             .set_path_mtu(path.mtu)
@@ -136,8 +136,22 @@ impl Cm {
             told_closed: false,
             last_words: Box::default(),
         });
-        self.outbox.begin(now, (id, primary.address), (&req, ece.options), schedule);
+        let question = Question::new(primary.address, &req, schedule).with_ece_options(ece.options);
+        self.outbox.ask(now, id, question, timing.deadline);
         Ok(id)
+    }
+
+    /// How long the listener is to wait for our answers.
+    ///
+    /// Linux repeats a lost REP only when this has passed. But it also gives up after 16 such waits,
+    /// which a pause of our host could outlast. So we shorten it only while messages are being lost.
+    fn listeners_timeout(&self, now: Instant, listener: &Address, timing: &Timing) -> TimeoutExp {
+        /// 268 ms, and so 4 s for all tries.
+        const SHORTEST: TimeoutExp = TimeoutExp::saturating(16);
+        let wait = self.outbox.wait_under_loss(now, listener);
+        let short = wait.filter(|_| timing.retries >= Schedule::MAX_RETRIES);
+        let short = short.map(|wait| TimeoutExp::at_least(wait).max(SHORTEST));
+        short.unwrap_or(TimeoutExp::MAX).min(timing.exponent())
     }
 
     /// The source address and port of a connection that we asked for by IP address.
@@ -156,7 +170,8 @@ impl Cm {
         ece_options: u32,
     ) -> Handled {
         let (id, theirs) = (rep.remote_comm_id(), rep.local_comm_id());
-        if let Some(mut answer) = self.memory.recall(Late::Rep(id), None) {
+        let is_awaited = self.state(id) == Some(State::ReqSent);
+        if !is_awaited && let Some(mut answer) = self.memory.recall(Late::Rep(id), None) {
             let rej = answer.body_mut::<Rej>();
             rej.set_local_comm_id(id).set_remote_comm_id(theirs).set_message_rejected(Subject::REP);
             self.outbox.reply_again(*from, answer);
@@ -201,6 +216,7 @@ impl Cm {
         for path in [&mut connection.primary].into_iter().chain(alternate) {
             *path = path.allowing_for(rep.target_ack_delay());
         }
+        self.outbox.on_answer(now, id);
         self.enter(now, id, State::RepReceived);
 
         if self.close_stale(now, guid, remote.qpn) {

@@ -54,22 +54,22 @@ impl Cm {
         self.tell_closed(id, end);
         let Some(connection) = self.connections.get(id) else { return };
         let (state, remote) = (connection.state, connection.remote);
-        let was_refused = rej.is_some();
-        let mut rej = rej.unwrap_or(*Rej::new().set_reason(RejReason::STALE_CONNECTION));
         let until = connection.peer_gives_up.max(now + connection.timewait());
-        match connection.role {
-            Role::Passive { service_id, .. } => {
-                rej.set_remote_comm_id(remote.id).set_message_rejected(Subject::REQ);
+        match (connection.role, rej) {
+            (Role::Passive { service_id, .. }, _) => {
+                let answer = rej.map(|mut rej| {
+                    rej.set_remote_comm_id(remote.id).set_message_rejected(Subject::REQ).to_mad()
+                });
                 let late = Late::Req(remote.guid, remote.id);
                 let fingerprint = Fingerprint::of_req(service_id, remote.qpn, remote.psn);
-                self.memory.keep(late, Some(fingerprint), &rej.to_mad(), until);
+                self.memory.keep(late, Some(fingerprint), answer.as_ref(), until);
             }
             // A requester that never established leaves a listener waiting for the RTU.
-            Role::Active { .. } if was_refused => {
+            (Role::Active { .. }, Some(rej)) => {
                 let until = until.max(now + connection.peer_schedule.span());
-                self.memory.keep(Late::Rep(id), None, &rej.to_mad(), until);
+                self.memory.keep(Late::Rep(id), None, Some(&rej.to_mad()), until);
             }
-            Role::Active { .. } => {}
+            (Role::Active { .. }, None) => {}
         }
         self.connections.unindex(id, &remote);
         self.enter(now, id, State::Timewait);

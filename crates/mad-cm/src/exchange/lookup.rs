@@ -1,6 +1,7 @@
 //! Service ID resolution (SIDR): asking which datagram queue pair serves a service.
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use mad_agent::{Address, Instant};
@@ -11,8 +12,7 @@ use mad_wire::{CommId, QKey, Qpn, ServiceId};
 use super::{Handled, Seen};
 use crate::listeners::Mismatch;
 use crate::memory::{Fingerprint, Late};
-use crate::outbox::Schedule;
-use crate::pacer::Peer;
+use crate::outbox::{PeerKey, Question, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, End, Error, EventKind, Found, ListenerId, Lookup, LookupRequest, PrivateData, Route,
@@ -20,18 +20,18 @@ use crate::{
 };
 
 /// A SIDR_REQ that has come.
-#[derive(Clone, Copy, Debug)]
-struct Question {
+#[derive(Clone, Copy, Debug, Hash)]
+struct Inquiry {
     from: Address,
     request_id: CommId,
     service_id: ServiceId,
     fingerprint: Fingerprint,
 }
 
-impl Question {
+impl Inquiry {
     /// The message has no GUID, so its sender is known by its address.
     fn key(&self) -> Late {
-        Late::SidrReq(Fingerprint::of((Peer::from(&self.from), self.request_id)))
+        Late::SidrReq(Fingerprint::of((PeerKey::from(&self.from), self.request_id)))
     }
 
     /// The message has no timeouts either, so we assume Linux's.
@@ -40,10 +40,10 @@ impl Question {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 enum Pending {
     Asked(Address),
-    Received(Question, ListenerId),
+    Received(Inquiry, ListenerId),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,7 +59,7 @@ impl Lookups {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (CommId, &Address)> {
         self.by_id.iter().map(|(&id, pending)| match pending {
-            Pending::Asked(peer) | Pending::Received(Question { from: peer, .. }, _) => (id, peer),
+            Pending::Asked(peer) | Pending::Received(Inquiry { from: peer, .. }, _) => (id, peer),
         })
     }
 
@@ -69,6 +69,10 @@ impl Lookups {
 
     pub(crate) fn index_len(&self) -> usize {
         self.by_sender.len()
+    }
+
+    pub(crate) fn hash_state(&self, id: CommId, state: &mut impl Hasher) {
+        self.by_id.get(&id).hash(state);
     }
 }
 
@@ -92,8 +96,9 @@ impl Cm {
             .set_private_data(private_data);
         self.lookups.by_id.insert(id, Pending::Asked(to));
         // The listener learns nothing of the path, so it could not allow for a longer interval.
-        let schedule = lookup.timing.schedule(now, Duration::ZERO);
-        self.outbox.begin(now, (id, to), (&request, 0), schedule);
+        let schedule = lookup.timing.schedule(Duration::ZERO);
+        let question = Question::new(to, &request, schedule);
+        self.outbox.ask(now, id, question, lookup.timing.deadline);
         Ok(id)
     }
 
@@ -110,6 +115,7 @@ impl Cm {
             }
             status => EventKind::Closed(End::LookupRefused(status, private_data)),
         };
+        self.outbox.on_answer(now, id);
         self.end_lookup(now, id, outcome);
         Ok(Seen::First)
     }
@@ -122,11 +128,11 @@ impl Cm {
     ) -> Handled {
         let (request_id, service_id) = (request.request_id(), request.service_id());
         let fingerprint = Fingerprint::of(request);
-        let question = Question { from: *from, request_id, service_id, fingerprint };
-        if self.lookups.by_sender.contains_key(&question.key()) {
+        let inquiry = Inquiry { from: *from, request_id, service_id, fingerprint };
+        if self.lookups.by_sender.contains_key(&inquiry.key()) {
             return Ok(Seen::Before);
         }
-        if let Some(answer) = self.memory.recall(question.key(), Some(fingerprint)) {
+        if let Some(answer) = self.memory.recall(inquiry.key(), Some(fingerprint)) {
             self.outbox.reply_again(*from, answer);
             return Ok(Seen::Before);
         }
@@ -140,13 +146,13 @@ impl Cm {
             Err(Mismatch::NotThisRequest) => Err(SidrStatus::REJECTED),
         };
         match admitted {
-            Err(status) => self.send_sidr_rep(now, &question, SidrRep::new().set_status(status)),
+            Err(status) => self.send_sidr_rep(now, &inquiry, SidrRep::new().set_status(status)),
             Ok((id, found)) => {
                 let (listener, ip, private_data) = (found.listener, found.ip, found.private_data);
-                self.lookups.by_id.insert(id, Pending::Received(question, listener));
-                self.lookups.by_sender.insert(question.key(), id);
+                self.lookups.by_id.insert(id, Pending::Received(inquiry, listener));
+                self.lookups.by_sender.insert(inquiry.key(), id);
                 self.listeners.admit(listener);
-                self.timers.set(id, Question::repeated_until(now));
+                self.timers.set(id, Inquiry::repeated_until(now));
                 let request = LookupRequest { listener, service_id, ip, from: *from, private_data };
                 self.emit(id, EventKind::LookupRequested(Box::new(request)));
             }
@@ -183,25 +189,25 @@ impl Cm {
         private_data: &[u8],
     ) -> Result<(), Error> {
         reply.set_private_data(fill(MessageKind::SidrRep, &[], private_data)?);
-        let Some(&Pending::Received(question, _)) = self.lookups.by_id.get(&id) else {
+        let Some(&Pending::Received(inquiry, _)) = self.lookups.by_id.get(&id) else {
             return Err(Error::Ended);
         };
-        self.send_sidr_rep(now, &question, reply);
+        self.send_sidr_rep(now, &inquiry, reply);
         self.end_lookup(now, id, EventKind::Closed(End::Local));
         Ok(())
     }
 
-    fn send_sidr_rep(&mut self, now: Instant, question: &Question, reply: &mut SidrRep) {
+    fn send_sidr_rep(&mut self, now: Instant, inquiry: &Inquiry, reply: &mut SidrRep) {
         let mad =
-            reply.set_request_id(question.request_id).set_service_id(question.service_id).to_mad();
-        let until = Question::repeated_until(now);
-        self.memory.keep(question.key(), Some(question.fingerprint), &mad, until);
-        self.outbox.reply(question.from, mad);
+            reply.set_request_id(inquiry.request_id).set_service_id(inquiry.service_id).to_mad();
+        let until = Inquiry::repeated_until(now);
+        self.memory.keep(inquiry.key(), Some(inquiry.fingerprint), Some(&mad), until);
+        self.outbox.reply(inquiry.from, mad);
     }
 
     pub(super) fn abandon_lookup(&mut self, now: Instant, id: CommId, end: End) {
-        if let Some(&Pending::Received(question, _)) = self.lookups.by_id.get(&id) {
-            self.send_sidr_rep(now, &question, SidrRep::new().set_status(SidrStatus::REJECTED));
+        if let Some(&Pending::Received(inquiry, _)) = self.lookups.by_id.get(&id) {
+            self.send_sidr_rep(now, &inquiry, SidrRep::new().set_status(SidrStatus::REJECTED));
         }
         self.end_lookup(now, id, EventKind::Closed(end));
     }
@@ -210,8 +216,8 @@ impl Cm {
         match self.lookups.by_id.remove(&id) {
             None => return,
             Some(Pending::Asked(_)) => self.outbox.stop(now, id),
-            Some(Pending::Received(question, listener)) => {
-                self.lookups.by_sender.remove(&question.key());
+            Some(Pending::Received(inquiry, listener)) => {
+                self.lookups.by_sender.remove(&inquiry.key());
                 self.listeners.decided(listener);
                 self.timers.cancel(id);
             }

@@ -6,14 +6,14 @@ use mad_wire::cm::{Apr, AprStatus, CmMessage, Lap, MessageKind};
 use mad_wire::{CommId, PKey, PortId, TimeoutExp};
 
 use super::{Handled, Seen};
-use crate::outbox::Schedule;
+use crate::outbox::{Question, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, Confirmation, End, Error, EventKind, PathProposal, PrivateData, QpPath, State, wire_path,
 };
 
 /// What only a connection with an alternate path needs.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct Migration {
     pub(crate) alternate: Option<QpPath>,
     /// The path of a LAP, ours or the peer's, that has no APR yet.
@@ -22,7 +22,7 @@ pub(crate) struct Migration {
     last: Option<Box<Heard>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 struct Heard {
     lap: Lap,
     answer: Option<Apr>,
@@ -32,6 +32,13 @@ struct Heard {
 impl Migration {
     pub(crate) fn with_alternate(alternate: QpPath) -> Box<Self> {
         Box::new(Self { alternate: Some(alternate), ..Self::default() })
+    }
+
+    /// For [`Cm::hash_state`].
+    pub(crate) fn count_time_from(&mut self, now: Instant) {
+        if let Some(last) = &mut self.last {
+            last.repeated_until = Instant::ZERO + (last.repeated_until - now);
+        }
     }
 }
 
@@ -76,9 +83,11 @@ impl Cm {
             .set_local_comm_id(id)
             .set_remote_comm_id(connection.remote.id)
             .set_remote_qpn(connection.remote.qpn)
-            .set_remote_cm_response_timeout(TimeoutExp::at_least(connection.peer_schedule.interval))
+            .set_remote_cm_response_timeout(TimeoutExp::at_least(
+                connection.peer_schedule.interval(),
+            ))
             .set_private_data(private_data);
-        self.outbox.begin(now, (id, peer), (&lap, 0), connection.schedule.until(now, None));
+        self.outbox.ask(now, id, Question::new(peer, &lap, connection.schedule), None);
         Ok(())
     }
 

@@ -10,11 +10,11 @@ use super::{Handled, Seen};
 use crate::connection::{Connection, Role, Side};
 use crate::listeners::{Match, Mismatch};
 use crate::memory::{Fingerprint, Late};
-use crate::outbox::Schedule;
+use crate::outbox::{Question, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, Confirmation, Ece, Error, EventKind, Offer, PrivateData, QpAttributes, QpPath, Remote,
-    Request, Serves, State, Transport, wire_path,
+    Request, Serves, State, TimerProfile, Transport, wire_path,
 };
 
 /// A REQ that has passed every check.
@@ -36,6 +36,18 @@ fn requester_schedule(req: &Req) -> Schedule {
     Schedule::new(req.remote_cm_response_timeout().duration() + round_trip, req.max_cm_retries())
 }
 
+/// How we repeat. A requester may name a short time for its own answers only to make Linux repeat
+/// sooner. Early repeats do that better, so with them we keep the patience that it has itself.
+fn listener_schedule(req: &Req, profile: TimerProfile) -> Schedule {
+    let timeout = match profile {
+        TimerProfile::Adaptive => {
+            req.local_cm_response_timeout().max(req.remote_cm_response_timeout())
+        }
+        TimerProfile::Linux => req.local_cm_response_timeout(),
+    };
+    Schedule::new(timeout.duration(), req.max_cm_retries())
+}
+
 impl Cm {
     pub(crate) fn on_req(
         &mut self,
@@ -49,7 +61,7 @@ impl Cm {
             match self.state(id) {
                 Some(State::ReqReceived) => self.ask_for_time(now, id),
                 // Linux waits for its own timer here. The duplicate shows that the REP was lost.
-                Some(State::RepSent) => self.outbox.repeat_now(id),
+                Some(State::RepSent) => self.outbox.repeat_now(now, id),
                 _ => {}
             }
             return Ok(Seen::Before);
@@ -117,7 +129,7 @@ impl Cm {
         self.memory.keep(
             late,
             fingerprint(req),
-            &rej.to_mad(),
+            Some(&rej.to_mad()),
             now + requester_schedule(req).span(),
         );
         self.outbox.reply(*from, rej.to_mad());
@@ -160,10 +172,7 @@ impl Cm {
             migration: alternate.map(|(_, alternate)| Migration::with_alternate(alternate)),
             ack_delay: Default::default(),
             remote_ack_delay: Default::default(),
-            schedule: Schedule::new(
-                req.local_cm_response_timeout().duration(),
-                req.max_cm_retries(),
-            ),
+            schedule: listener_schedule(req, self.config.timers),
             peer_schedule: requester_schedule(req),
             peer_gives_up,
             began: now,
@@ -230,9 +239,9 @@ impl Cm {
                 rep.set_local_qpn(local.qpn).set_srq(offer.srq).set_flow_control(offer.flow_control)
             }
         };
-        let (peer, schedule) = (connection.peer, connection.schedule);
+        let question = Question::new(connection.peer, &rep, connection.schedule);
         self.enter(now, id, State::RepSent);
-        self.outbox.begin(now, (id, peer), (&rep, ece.options), schedule);
+        self.outbox.ask(now, id, question.with_ece_options(ece.options), None);
         Ok(())
     }
 
@@ -243,6 +252,7 @@ impl Cm {
             return Ok(Seen::Before);
         }
         let private_data = PrivateData::new(&rtu.private_data());
+        self.outbox.on_answer(now, id);
         self.become_established(now, id, Confirmation::RtuReceived(private_data));
         Ok(Seen::First)
     }

@@ -101,6 +101,7 @@ impl Cm {
         }
         let info = ari[..rej.ari_length().into()].into();
         let private_data = PrivateData::new(&rej.private_data());
+        self.outbox.on_answer(now, id);
         self.finish(now, id, End::Rejected(Rejection { reason, info, private_data }), None);
         Ok(Seen::First)
     }
@@ -109,11 +110,9 @@ impl Cm {
     fn on_early_cancel(&mut self, now: Instant, guid: Guid, theirs: CommId) -> Handled {
         let late = Late::Req(guid, theirs);
         if theirs != CommId(0) && self.memory.recall(late, None).is_none() {
-            let rej =
-                *Rej::new().set_remote_comm_id(theirs).set_reason(RejReason::STALE_CONNECTION);
             // Its sender no longer repeats it, so it can only be late by one trip.
             let until = now + Schedule::new(crate::Timing::default().timeout, 0).span();
-            self.memory.keep(late, None, &rej.to_mad(), until);
+            self.memory.keep(late, None, None, until);
         }
         Err(DropReason::UnknownConnection)
     }

@@ -8,6 +8,7 @@ use mad_wire::cm::{CmMessage, Drep, Dreq, MessageKind, Rej, RejReason};
 use mad_wire::{CommId, Guid, Mad, Qpn};
 
 use super::{Handled, Seen};
+use crate::outbox::Question;
 use crate::private_data::fill;
 use crate::{Cm, Confirmation, End, Error, PrivateData, State};
 
@@ -60,9 +61,9 @@ impl Cm {
             .set_remote_comm_id(connection.remote.id)
             .set_remote_qpn(connection.remote.qpn)
             .set_private_data(private_data);
-        let (peer, schedule) = (connection.peer, connection.schedule.until(now, deadline));
+        let question = Question::new(connection.peer, &dreq, connection.schedule);
         self.enter(now, id, State::DreqSent);
-        self.outbox.begin(now, (id, peer), (&dreq, 0), schedule);
+        self.outbox.ask(now, id, question, deadline);
     }
 
     /// Sends the DREP that is owed.
@@ -133,6 +134,7 @@ impl Cm {
         match connection.ok_or(DropReason::UnknownConnection)?.state {
             State::DreqSent => {
                 let private_data = PrivateData::new(&drep.private_data());
+                self.outbox.on_answer(now, id);
                 self.finish(now, id, End::Disconnected(private_data), None);
                 Ok(Seen::First)
             }

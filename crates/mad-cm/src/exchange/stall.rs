@@ -25,7 +25,7 @@ impl Cm {
         }
         self.outbox.reply(connection.peer, mad);
         // From now on the peer may wait this long after each of its tries.
-        let wait = self.config.mra_timeout.duration().max(connection.peer_schedule.interval);
+        let wait = self.config.mra_timeout.duration().max(connection.peer_schedule.interval());
         let interval = wait + connection.primary.timeout.duration();
         let stretched = Schedule::new(interval, connection.peer_schedule.retries);
         connection.peer_gives_up = connection.peer_gives_up.max(now + stretched.span());

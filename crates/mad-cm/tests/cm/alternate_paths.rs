@@ -190,7 +190,7 @@ fn a_lap_that_overtakes_the_rtu_establishes_first() {
 #[test]
 fn a_disconnect_ends_a_lap_from_either_side() {
     for host in [A, B] {
-        let mut net = Net::infiniband();
+        let mut net = Net::fixed_infiniband();
         let (a, b) = net.established();
         load(&mut net, a, second_path()).unwrap();
         net.disconnect(host, [a, b][host]);
@@ -221,7 +221,7 @@ fn a_path_that_cannot_be_proposed_is_refused_locally() {
 
 #[test]
 fn after_a_migration_messages_take_the_new_path_and_the_old_can_be_loaded() {
-    let mut net = Net::infiniband();
+    let mut net = Net::fixed_infiniband();
     let (a, b) = with_alternate(&mut net, second_path());
     net.call(A, |cm, _| cm.notify_migrated(a));
     net.call(B, |cm, _| cm.notify_migrated(b));
@@ -238,7 +238,7 @@ fn after_a_migration_messages_take_the_new_path_and_the_old_can_be_loaded() {
 
 #[test]
 fn a_dreq_that_was_lost_on_the_old_path_is_repeated_on_the_new() {
-    let mut net = Net::infiniband();
+    let mut net = Net::fixed_infiniband();
     let (a, _) = with_alternate(&mut net, second_path());
     net.wire.lose(Kind::Dreq, 1);
     net.disconnect(A, a);

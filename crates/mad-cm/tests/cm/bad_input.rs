@@ -87,7 +87,7 @@ fn a_message_needs_both_ids_right() {
 
 #[test]
 fn a_dreq_for_another_queue_pair_gets_no_answer() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let (a, b) = net.established();
     net.wire.edit(|dreq: &mut Dreq| dreq.set_remote_qpn(Qpn::from_low_bits(5)));
     net.disconnect(A, a);

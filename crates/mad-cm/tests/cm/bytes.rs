@@ -178,7 +178,7 @@ fn beside_the_kernel_only_marked_mads_of_our_class_count() {
 
 #[test]
 fn a_peer_in_the_other_mode_is_silent() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     net.hosts[A].restart(1, |config| config.mode = Mode::beside_kernel_on(Class(0x09)).unwrap());
     let a = net.connect();
     net.drain();

@@ -100,7 +100,7 @@ fn a_full_memory_forgets_what_is_closest_to_its_expiry() {
 }
 
 fn window_of(window: usize) -> Net {
-    Net::roce_with(|config| config.window = window)
+    Net::fixed_roce_with(|config| config.window = window)
 }
 
 #[test]

@@ -163,7 +163,7 @@ fn a_request_outlives_its_listener() {
 
 #[test]
 fn a_full_backlog_is_silent_until_a_request_is_decided() {
-    let mut net = idle();
+    let mut net = Net::idle(roce_ports, |config| config.timers = TimerProfile::Linux);
     net.listen(B, service(B), 3);
     let ids = [(); 7].map(|()| net.connect());
     assert_eq!(net.counters(B).drops[DropReason::BacklogFull], 4);

@@ -2,16 +2,6 @@
 
 use crate::harness::*;
 
-/// Asks for `count` connections before any MAD leaves.
-fn connect_many(net: &mut Net, (from, to): (usize, usize), count: usize, timing: Timing) {
-    let (service, route) = net.target(from, to);
-    for _ in 0..count {
-        let mut connect = Connect::new(net.offer());
-        connect.timing = timing;
-        net.hosts[from].cm.connect(net.now, service, &route, &connect).unwrap();
-    }
-}
-
 fn close_all(net: &mut Net) {
     for id in net.hosts[A].cm.ids() {
         net.hosts[A].cm.abandon(net.now, id);
@@ -33,7 +23,7 @@ fn busy_hosts(window: usize) -> Net {
 fn storm_a_slow_listener(window: usize) -> usize {
     let mut net = busy_hosts(window);
     net.hosts[B].accept_time = ms(1);
-    connect_many(&mut net, (A, B), 10_000, Timing::default());
+    net.connect_many((A, B), 10_000, Timing::default());
     net.run_out();
     assert_eq!([A, B].map(|host| net.hosts[host].established()), [10_000; 2]);
     assert_eq!(net.hosts[B].arrivals.len(), 10_000);
@@ -56,8 +46,8 @@ fn two_hosts_each_open_thousands_to_the_other_without_one_retry() {
     let mut net = busy_hosts(Config::default().window);
     net.listen(A, service(A), 1024);
     // The hosts' own offers use their IDs as QPNs, which are far from these.
-    connect_many(&mut net, (A, B), 3000, Timing::default());
-    connect_many(&mut net, (B, A), 3000, Timing::default());
+    net.connect_many((A, B), 3000, Timing::default());
+    net.connect_many((B, A), 3000, Timing::default());
     net.run_out();
     assert_eq!([A, B].map(|host| net.hosts[host].established()), [6000; 2]);
     close_all(&mut net);
@@ -68,7 +58,7 @@ fn two_hosts_each_open_thousands_to_the_other_without_one_retry() {
 fn a_reply_leaves_before_requests_that_were_ready_earlier() {
     let mut net = Net::roce();
     let (_, b) = net.requested();
-    connect_many(&mut net, (B, A), 1000, Timing::default());
+    net.connect_many((B, A), 1000, Timing::default());
     net.accept(b);
     assert!(net.wire.ladder().starts_with("B:REP B:REQ"));
 }
@@ -79,7 +69,7 @@ fn others_are_served_while_100_000_requests_time_out_together() {
     let mut timing = Timing::default();
     timing.deadline = Some(secs(1));
     net.wire.lose(Kind::Req, ALL);
-    connect_many(&mut net, (A, C), 100_000, timing);
+    net.connect_many((A, C), 100_000, timing);
     net.wait(ms(999));
     net.wire.heal();
     let (a, b) = net.replied();

@@ -75,7 +75,7 @@ fn each_refusal_has_linuxs_status() {
 
 #[test]
 fn a_repeat_is_ignored_until_the_answer_and_then_gets_it_again() {
-    let mut net = serving(|_| {});
+    let mut net = serving(|config| config.timers = TimerProfile::Linux);
     let a = ask(&mut net);
     net.wait(secs(5));
     net.wire.lose(Kind::SidrRep, 1);
@@ -133,7 +133,7 @@ fn senders_with_one_request_id_are_told_apart_by_gid_and_by_subnet() {
 
 #[test]
 fn a_lookup_that_nobody_decides_ends_on_both_sides() {
-    let mut net = serving(|_| {});
+    let mut net = serving(|config| config.timers = TimerProfile::Linux);
     let a = ask(&mut net);
     net.drain();
     assert_eq!(net.story(A, a), "Closed(TimedOut SIDR_REQ), Released");

@@ -46,7 +46,7 @@ fn requests_that_waited_for_their_turn_do_not_leave_by_a_removed_port() {
 
 #[test]
 fn a_listener_resumes_and_the_counters_go_on_when_the_port_returns_with_a_new_name() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     net.requested();
     net.call(B, |cm, now| cm.remove_port(now, port_id(B, 1)));
     net.abandon(A, net.hosts[A].cm.ids()[0]);

@@ -7,7 +7,7 @@ const TIMEWAIT: Duration = Duration::from_nanos(4096 << 17);
 /// Runs `test` with the requester as the first side, and again with the listener.
 fn from_each_side(test: impl Fn(&mut Net, (usize, CommId), (usize, CommId))) {
     for requester_first in [true, false] {
-        let mut net = Net::roce();
+        let mut net = Net::fixed_roce();
         let (a, b) = net.established();
         match requester_first {
             true => test(&mut net, (A, a), (B, b)),
@@ -120,7 +120,7 @@ fn crossed_dreqs_of_which_one_is_lost() {
 
 #[test]
 fn a_lost_dreq_and_a_lost_drep_are_repaired() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let (a, b) = net.established();
     net.wire.lose(Kind::Dreq, 1);
     net.wire.lose(Kind::Drep, 1);
@@ -133,7 +133,7 @@ fn a_lost_dreq_and_a_lost_drep_are_repaired() {
 
 #[test]
 fn a_dreq_that_overtakes_the_rtu_establishes_first() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let (a, b) = net.replied();
     net.wire.lose(Kind::Rtu, 1);
     net.call(A, |cm, now| cm.establish(now, a, b"for the RTU alone")).unwrap();
@@ -169,7 +169,7 @@ fn a_rej_ends_the_wait_for_a_drep() {
 
 #[test]
 fn the_grace_time_can_be_set() {
-    let mut net = Net::roce_with(|config| config.drep_grace = secs(6));
+    let mut net = Net::fixed_roce_with(|config| config.drep_grace = secs(6));
     let (a, _) = net.established();
     net.disconnect(A, a);
     net.drain();

@@ -18,7 +18,7 @@ fn assert_spaced(gaps: &[Duration], count: usize, interval: Duration) {
 
 #[test]
 fn a_req_is_sent_16_times_and_then_given_up_without_a_word() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     net.wire.lose(Kind::Req, ALL);
     let a = net.connect();
     net.drain();
@@ -48,7 +48,7 @@ fn a_lost_req_is_repeated_by_the_callers_timer() {
 
 #[test]
 fn the_req_sets_the_listeners_timers_for_the_rep() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     net.wire.edit(|req: &mut Req| {
         req.set_local_cm_response_timeout(TimeoutExp::saturating(14)).set_max_cm_retries(3)
     });
@@ -65,7 +65,7 @@ fn the_req_sets_the_listeners_timers_for_the_rep() {
 #[test]
 fn each_side_repeats_its_dreq_as_it_did_its_first_message() {
     for (host, interval) in [(A, REQUESTER), (B, LISTENER)] {
-        let mut net = Net::roce();
+        let mut net = Net::fixed_roce();
         let (a, b) = net.established();
         net.wire.lose(Kind::Dreq, ALL);
         net.disconnect(host, [a, b][host]);
@@ -86,7 +86,7 @@ fn no_timer_is_shorter_than_a_millisecond() {
 
 #[test]
 fn a_deadline_outranks_an_mra_and_takes_the_request_back() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let a = net.connect_with(|connect| connect.timing.deadline = Some(secs(10)));
     net.drain();
     assert_eq!(net.wire.ladder(), "A:REQ A:REQ B:MRA A:REJ4");
@@ -129,7 +129,7 @@ fn a_peer_cannot_make_us_wait_past_the_default_deadline() {
 
 #[test]
 fn a_slow_listener_keeps_the_requester_waiting_with_mras() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let (a, _) = net.requested();
     net.wait(secs(200));
     assert_eq!(net.wire.ladder(), "A:REQ B:MRA A:REQ B:MRA A:REQ B:MRA");
@@ -139,7 +139,7 @@ fn a_slow_listener_keeps_the_requester_waiting_with_mras() {
 
 #[test]
 fn a_slow_requester_keeps_the_listener_waiting_with_mras() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let (a, b) = net.replied();
     net.wait(secs(100));
     assert_eq!(net.wire.ladder(), "B:REP A:MRA B:REP A:MRA");
@@ -150,7 +150,7 @@ fn a_slow_requester_keeps_the_listener_waiting_with_mras() {
 
 #[test]
 fn an_mra_stretches_one_wait_and_no_later_one() {
-    let mut net = Net::roce();
+    let mut net = Net::fixed_roce();
     let (_, b) = net.requested();
     net.wait(secs(6));
     net.wire.lose(Kind::Rep, ALL);
@@ -177,7 +177,7 @@ fn a_rep_that_is_lost_after_an_mra_costs_one_short_wait() {
 
 #[test]
 fn an_mra_never_shortens_a_wait() {
-    let mut net = Net::roce_with(|config| config.mra_timeout = TimeoutExp::saturating(0));
+    let mut net = Net::fixed_roce_with(|config| config.mra_timeout = TimeoutExp::saturating(0));
     net.connect();
     net.wait(secs(12));
     assert_spaced(&net.wire.gaps(Kind::Req), 2, REQUESTER);

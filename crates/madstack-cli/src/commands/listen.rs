@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::capture::CaptureOptions;
 use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{self, CmOptions};
+use crate::options::{self, CmOptions, TimersOption};
 use crate::output;
 
 /// The most time that open connections get to close when we stop.
@@ -40,6 +40,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     cm: CmOptions,
 
+    #[command(flatten)]
+    timers: TimersOption,
+
     /// Print one JSON object at the end
     #[arg(long)]
     json: bool,
@@ -61,7 +64,7 @@ struct Report {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let address = args.endpoint.resolve()?;
     interrupt::catch()?;
-    let stack = Stack::open_with(args.capture.apply(args.cm.config())?)?;
+    let stack = Stack::open_with(args.capture.apply(args.timers.apply(args.cm.config()))?)?;
     let listener = stack.listen(address)?;
     output::note(format_args!("listening on {}", listener.service()));
 

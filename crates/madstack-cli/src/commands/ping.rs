@@ -20,7 +20,7 @@ use serde::Serialize;
 use crate::capture::CaptureOptions;
 use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{self, CmOptions, PortOptions};
+use crate::options::{self, CmOptions, PortOptions, TimersOption};
 use crate::output;
 
 /// The most connections, which is as many as a CM holds by default.
@@ -40,11 +40,11 @@ pub(crate) struct Args {
     #[arg(long, short, value_name = "W", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     window: u32,
 
-    /// How long either end waits before it repeats a message [default: 4.3s, as in Linux]
+    /// How long either end waits between two tries of a message [default: 4.3s, as in Linux]
     #[arg(long, value_name = "TIME", value_parser = options::duration)]
     timeout: Option<Duration>,
 
-    /// How often a message is repeated
+    /// How many tries follow the first. Early repeats come on top, unless this is 0
     #[arg(long, value_name = "N", default_value_t = 15, value_parser = value_parser!(u8).range(..=15))]
     retries: u8,
 
@@ -66,6 +66,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     cm: CmOptions,
+
+    #[command(flatten)]
+    timers: TimersOption,
 
     /// Print one JSON object
     #[arg(long)]
@@ -119,7 +122,7 @@ struct Report {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let mut config = args.cm.config();
+    let mut config = args.timers.apply(args.cm.config());
     if let Some(path) = &args.infiniband.address_map {
         let file = options::read_file(path, AddressMap::MAX_FILE_SIZE)?;
         config.address_map =

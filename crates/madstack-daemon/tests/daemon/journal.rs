@@ -73,7 +73,11 @@ fn connect_into_each_state(bench: &Bench) -> Raw {
 
 #[test]
 fn a_journal_of_version_1_and_one_of_today_bring_back_every_state() {
-    let mut bench = Bench::with(|it| it.stack.cm.drep_grace = Duration::from_secs(600));
+    let mut bench = Bench::with(|it| {
+        // The stored journal's counters have no early repeats.
+        it.stack.cm.timers = madstack::TimerProfile::Linux;
+        it.stack.cm.drep_grace = Duration::from_secs(600);
+    });
     let _client = connect_into_each_state(&bench);
     let live = bench.status();
     assert!(live.states.values().all(|&count| count > 0), "{:?}", live.states);

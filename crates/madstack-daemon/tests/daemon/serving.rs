@@ -59,7 +59,8 @@ fn a_link_local_address_keeps_its_scope_and_lookups_pass() {
 
 #[test]
 fn causes_arrive_whole_and_failures_are_on_record() {
-    let bench = Bench::new();
+    // The number of early repeats would depend on the machine.
+    let bench = Bench::with(|it| it.stack.cm.timers = madstack::TimerProfile::Linux);
     let client = bench.client();
     let _listener = client.listen(own(7000)).unwrap();
     let in_use = bench.client().listen(own(7000)).unwrap_err();

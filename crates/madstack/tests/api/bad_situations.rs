@@ -27,7 +27,7 @@ fn a_silent_peer() {
     let pair = Pair::new();
     pair.fabric.lose_if(|_| true);
     let error = pair.client.connect(pair.address, offer(1)).wait().unwrap_err();
-    assert_says(&error, &["no answer to the REQ after 16 tries", "check that a CM runs"]);
+    assert_says(&error, &["no answer to the REQ after 22 tries", "check that a CM runs"]);
     pair.assert_drains();
 }
 
@@ -108,8 +108,9 @@ fn too_much_private_data_states_the_limit_and_loses_nothing() {
     let active = returned.handle.establish(&[3; 224]).unwrap();
     let _passive = accepting.wait().unwrap();
     assert_says(&active.disconnect_with(&[4; 221], None).unwrap_err(), &["limit is 220"]);
+    // The server's application ignores it, so it is repeated until the grace time is over.
     assert!(active.disconnect_with(&[4; 220], None).unwrap().wait().is_clean());
-    assert_eq!(pair.messages(), ">REQ <REP >RTU >DREQ <DREP");
+    assert_eq!(pair.messages(), ">REQ <REP >RTU >DREQ >DREQ >DREQ >DREQ >DREQ <DREP");
 }
 
 #[test]

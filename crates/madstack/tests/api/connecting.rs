@@ -89,7 +89,7 @@ fn the_queue_pairs_notice_stands_in_for_a_lost_rtu() {
     let incoming = pair.listener.next().wait().unwrap();
     let (notifier, accepting) = (incoming.notifier(), incoming.accept(offer(2)).unwrap());
     let _active = reply.wait().unwrap().establish(&[]).unwrap();
-    let accepting = accepting.wait_timeout(SECOND).unwrap_err();
+    let accepting = accepting.wait_timeout(SECOND / 100).unwrap_err();
     notifier.established();
     assert_eq!(accepting.wait().unwrap().confirmation(), &Confirmation::QpNotice);
 }

@@ -53,6 +53,24 @@ impl Net {
         net
     }
 
+    /// The same three with Linux's fixed timers, for tests that name every message sent.
+    pub fn fixed_roce() -> Self {
+        Self::fixed_roce_with(|_| {})
+    }
+
+    pub fn fixed_roce_with(change: impl FnOnce(&mut Config)) -> Self {
+        Self::roce_with(|config| {
+            config.timers = TimerProfile::Linux;
+            change(config);
+        })
+    }
+
+    pub fn fixed_infiniband() -> Self {
+        let mut net = Self::idle(infiniband_ports, |config| config.timers = TimerProfile::Linux);
+        net.listen(B, BY_ID, 1024);
+        net
+    }
+
     /// Hosts on which nobody listens.
     pub fn idle(ports: fn(usize) -> Vec<Port>, change: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::default();
@@ -177,6 +195,16 @@ impl Net {
 
     pub fn connect(&mut self) -> CommId {
         self.connect_with(|_| {})
+    }
+
+    /// Asks for `count` connections before any MAD leaves.
+    pub fn connect_many(&mut self, (from, to): (usize, usize), count: usize, timing: Timing) {
+        let (service, route) = self.target(from, to);
+        for _ in 0..count {
+            let mut connect = Connect::new(self.offer());
+            connect.timing = timing;
+            self.hosts[from].cm.connect(self.now, service, &route, &connect).unwrap();
+        }
     }
 
     pub fn accept(&mut self, id: CommId) {

@@ -39,6 +39,7 @@ struct Queue {
 pub struct Wire {
     pub log: Vec<Packet>,
     pub chaos: Option<Chaos>,
+    pub latency: Duration,
     pub overflows: usize,
     faults: Vec<(Kind, usize, Fault)>,
     queues: [Option<Queue>; 3],
@@ -68,6 +69,11 @@ impl Wire {
         self.faults.clear();
     }
 
+    /// Empties the log.
+    pub fn forget(&mut self) {
+        (self.log, self.shown) = Default::default();
+    }
+
     pub fn limit_queue(&mut self, host: usize, depth: u32, service_time: Duration) {
         self.queues[host] = Some(Queue { depth, service_time, empty_at: Instant::ZERO });
     }
@@ -82,7 +88,7 @@ impl Wire {
     ) -> Vec<(Instant, Packet)> {
         let kind = Kind::from_attribute_id(mad.header.attribute_id()).unwrap();
         let arrival = route(hosts, from, &to);
-        let mut copies = vec![Duration::ZERO];
+        let mut copies = vec![self.latency];
         if let Some(Chaos { rng, loss, duplication, max_delay_ms }) = &mut self.chaos {
             let count =
                 usize::from(rng.u8(..100) >= *loss) + usize::from(rng.u8(..100) < *duplication);

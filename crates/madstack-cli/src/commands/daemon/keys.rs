@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use humantime::format_duration;
 use madstack::wire::TimeoutExp;
-use madstack::{AddressMap, PortChoice};
+use madstack::{AddressMap, PortChoice, TimerProfile};
 
 use super::config::Choices;
 use crate::options;
@@ -98,6 +98,18 @@ pub(super) const KEYS: &[Key] = &[
     // One client gets an eighth.
     count!("quotas.queued_events", 8, quotas.queued_events),
     count!("quotas.backlog", 1, quotas.backlog),
+    Key {
+        name: "timers.profile",
+        read: |it, text| {
+            it.settings.stack.cm.timers =
+                options::timer_profile(text).map_err(anyhow::Error::msg)?;
+            Ok(())
+        },
+        show: |it| match it.settings.stack.cm.timers {
+            TimerProfile::Linux => quoted("linux"),
+            _ => quoted("adaptive"),
+        },
+    },
     Key {
         name: "timers.mra",
         read: |it, text| {

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
+use madstack::TimerProfile;
 use madstack_daemon::Daemon;
 
 pub(crate) use self::config::Choices;
 use crate::capture::CaptureOptions;
-use crate::options::{FolderOption, ModeOptions};
+use crate::options::{self, FolderOption, ModeOptions};
 use crate::{logging, output};
 
 #[derive(Debug, clap::Args)]
@@ -36,6 +37,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     mode: ModeOptions,
 
+    /// `adaptive` repeats a lost message within milliseconds, and `linux` at the kernel's fixed
+    /// interval [default: adaptive]
+    #[arg(long, value_name = "PROFILE", value_parser = options::timer_profile)]
+    timers: Option<TimerProfile>,
+
     /// The file of Prometheus metrics [default: .metrics.prom in the daemon's folder]
     #[arg(long, value_name = "FILE")]
     metrics_file: Option<PathBuf>,
@@ -57,6 +63,7 @@ impl Args {
         if let Some(file) = &self.metrics_file {
             settings.metrics_file = Some(std::path::absolute(file)?);
         }
+        settings.stack.cm.timers = self.timers.unwrap_or(settings.stack.cm.timers);
         settings.metrics_address = self.metrics_address.or(settings.metrics_address);
         Ok(choices)
     }

@@ -1,0 +1,129 @@
+//! How fast one peer answers, and whether a message that it has not answered is lost.
+//!
+//! The estimate is TCP's (RFC 6298). A late answer alone proves little here, since it includes the
+//! time of the peer's application. So, as in RFC 8985, a message counts as lost only if the peer
+//! has answered a later one. A peer that answers nothing gets one probe at a time.
+
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use mad_agent::Instant;
+
+/// The wait for a peer that has never answered.
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+/// The least wait beyond the usual time. A busy scheduler costs milliseconds on any fabric.
+const MARGIN: Duration = Duration::from_millis(20);
+const MAX_WAIT: Duration = Duration::from_secs(1);
+/// How long after a loss the way to the peer counts as lossy.
+const LOSS_MEMORY: Duration = Duration::from_secs(60);
+
+/// The place of a transmission among those to the same peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Serial(u64);
+
+/// What an answer tells of the way to the peer.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Answered {
+    /// The message was sent once, this long ago.
+    AtOnce(Duration),
+    /// It had to be repeated, so the answer may be to either copy.
+    AfterLoss,
+    /// It waited for the peer's application, as an MRA has told us.
+    AfterMra,
+}
+
+/// What to do about a message whose answer is late.
+pub(super) enum Verdict {
+    Repeat,
+    AskAgainAt(Instant),
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+struct Estimate {
+    mean: Duration,
+    deviation: Duration,
+}
+
+impl Estimate {
+    fn with(self, sample: Duration) -> Self {
+        let deviation = (self.deviation * 3 + self.mean.abs_diff(sample)) / 4;
+        Self { mean: (self.mean * 7 + sample) / 8, deviation }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Responsiveness {
+    estimate: Option<Estimate>,
+    /// How often the wait has doubled since the last sample. It outlasts the message that caused
+    /// it, or a peer that has become slower would never give a sample again.
+    back_off: u8,
+    last_sent: Serial,
+    last_answered: Serial,
+    /// No probe leaves before this: the peer was heard, or was probed, less than a wait ago.
+    next_probe: Instant,
+    is_probed: bool,
+    lossy_until: Instant,
+}
+
+impl Responsiveness {
+    /// How long to wait for the answer to a message that has been repeated this often.
+    pub(super) fn wait(&self, repeats: u8) -> Duration {
+        let usual = self.estimate.map_or(FIRST_WAIT, |it| it.mean + MARGIN.max(it.deviation * 4));
+        let doubled = usual * (1 << self.back_off.max(repeats).min(8));
+        doubled.min(MAX_WAIT)
+    }
+
+    /// Whether nothing has come since the last probe.
+    pub(super) fn is_silent(&self) -> bool {
+        self.is_probed
+    }
+
+    pub(super) fn is_lossy(&self, now: Instant) -> bool {
+        now < self.lossy_until
+    }
+
+    pub(super) fn on_sent(&mut self) -> Serial {
+        self.last_sent.0 += 1;
+        self.last_sent
+    }
+
+    /// The peer is there. If it has only sent an MRA, its other answers are likely to be late too.
+    pub(super) fn on_heard(&mut self, now: Instant) {
+        (self.next_probe, self.is_probed) = (now + self.wait(0), false);
+    }
+
+    pub(super) fn on_answer(&mut self, now: Instant, serial: Serial, how: Answered) {
+        match how {
+            Answered::AtOnce(sample) => {
+                let sample = sample.min(MAX_WAIT);
+                let first = Estimate { mean: sample, deviation: sample / 2 };
+                self.estimate = Some(self.estimate.map_or(first, |it| it.with(sample)));
+                self.back_off = 0;
+            }
+            Answered::AfterLoss => self.lossy_until = now + LOSS_MEMORY,
+            Answered::AfterMra => return self.on_heard(now),
+        }
+        // Not the highest so far: after a stall, the answer that seems to be to the probe is
+        // followed by those to all the messages before it.
+        self.last_answered = serial;
+        self.on_heard(now);
+    }
+
+    pub(super) fn judge(&mut self, now: Instant, serial: Serial) -> Verdict {
+        if serial < self.last_answered {
+            return Verdict::Repeat;
+        }
+        if now < self.next_probe {
+            return Verdict::AskAgainAt(self.next_probe);
+        }
+        self.back_off = self.back_off.saturating_add(1);
+        (self.next_probe, self.is_probed) = (now + self.wait(0), true);
+        Verdict::Repeat
+    }
+
+    pub(super) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
+        let Self { estimate, back_off, last_sent, last_answered, is_probed, .. } = self;
+        (estimate, back_off, last_sent, last_answered, is_probed).hash(state);
+        (self.next_probe - now, self.lossy_until - now).hash(state);
+    }
+}

@@ -1,0 +1,35 @@
+//! The repeats that a REQ promises.
+
+use std::time::Duration;
+
+/// How a message is repeated for as long as it takes: at a fixed interval, as in Linux.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct Schedule {
+    /// A `Duration` would make every connection larger.
+    nanos: u64,
+    pub(crate) retries: u8,
+}
+
+impl Schedule {
+    /// The most that a REQ can say.
+    pub(crate) const MAX_RETRIES: u8 = 15;
+    /// As in Linux. A peer can ask for 4 µs.
+    const MIN_INTERVAL: Duration = Duration::from_millis(1);
+    /// A peer can claim to repeat for 39 hours. We believe it this far.
+    const MAX_SPAN: Duration = Duration::from_secs(3600);
+
+    pub(crate) fn new(interval: Duration, retries: u8) -> Self {
+        let nanos = interval.max(Self::MIN_INTERVAL).as_nanos().try_into().unwrap_or(u64::MAX);
+        Self { nanos, retries: retries.min(Self::MAX_RETRIES) }
+    }
+
+    pub(crate) fn interval(self) -> Duration {
+        Duration::from_nanos(self.nanos)
+    }
+
+    /// How long a peer on this schedule may go on repeating, with room for its timers to be late.
+    pub(crate) fn span(self) -> Duration {
+        let nominal = self.interval() * (u32::from(self.retries) + 1);
+        (nominal + nominal / 8 + Duration::from_secs(1)).min(Self::MAX_SPAN)
+    }
+}

@@ -1,0 +1,117 @@
+//! One message that awaits its answer, and when it next needs attention.
+//!
+//! Its *tries* follow the [`Schedule`], and decide when we give up. *Early repeats* come between
+//! the first two tries, and count for nothing in that.
+
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use mad_agent::{Address, Instant, Transmit};
+use mad_wire::Mad;
+use mad_wire::cm::MessageKind;
+
+use super::Schedule;
+use super::pacer::Place;
+use super::peers::PeerId;
+use super::responsiveness::{Answered, Serial};
+use crate::Silence;
+
+/// A message to be sent until it is answered.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct Question {
+    pub(crate) to: Address,
+    pub(crate) kind: MessageKind,
+    pub(crate) mad: Mad,
+    pub(crate) schedule: Schedule,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Unanswered {
+    pub(super) question: Question,
+    pub(super) peer: PeerId,
+    pub(super) since: Instant,
+    pub(super) deadline: Instant,
+    pub(super) place: Place,
+    pub(super) tries: u8,
+    pub(super) early_repeats: u8,
+    /// How often it has left, for any reason.
+    pub(super) copies: u8,
+    pub(super) first_sent: Instant,
+    pub(super) serial: Serial,
+    pub(super) next_try: Instant,
+    pub(super) next_early: Option<Instant>,
+    /// The try that an MRA last answered, and the end of the time that it asked for.
+    pub(super) mra: Option<(u8, Instant)>,
+}
+
+impl Unanswered {
+    /// After this, a request has long left the peer's receive queue, answered or not. Giving up its
+    /// place then keeps one slow listener from blocking the others on its host.
+    const MAX_HOLD: Duration = Duration::from_millis(500);
+
+    pub(super) fn new(now: Instant, question: Question, peer: PeerId, deadline: Instant) -> Self {
+        Self {
+            question,
+            peer,
+            since: now,
+            deadline,
+            place: Place::None,
+            tries: 0,
+            early_repeats: 0,
+            copies: 0,
+            first_sent: now,
+            serial: Serial::default(),
+            next_try: deadline,
+            next_early: None,
+            mra: None,
+        }
+    }
+
+    /// A REP answers the peer, so it neither takes a place in a window nor waits behind requests.
+    pub(super) fn is_request(&self) -> bool {
+        self.question.kind != MessageKind::Rep
+    }
+
+    /// Takes note of one more transmission.
+    pub(super) fn copy(&mut self, serial: Serial) -> Transmit {
+        let mut transmit = Transmit::new(self.question.to, self.question.mad);
+        transmit.is_repeat = self.copies > 0;
+        (self.copies, self.serial) = (self.copies.saturating_add(1), serial);
+        transmit
+    }
+
+    pub(super) fn holds_place_until(&self) -> Option<Instant> {
+        let is_in_window = matches!(self.place, Place::InPeerWindow | Place::InBothWindows);
+        is_in_window.then(|| self.first_sent + Self::MAX_HOLD)
+    }
+
+    pub(super) fn next_timer(&self) -> Instant {
+        let others = [self.next_early, self.holds_place_until()];
+        others.into_iter().flatten().fold(self.deadline.min(self.next_try), Instant::min)
+    }
+
+    pub(super) fn how_answered(&self, now: Instant) -> Answered {
+        match (self.mra, self.copies) {
+            (Some(_), _) => Answered::AfterMra,
+            (None, 1) => Answered::AtOnce(now - self.first_sent),
+            (None, _) => Answered::AfterLoss,
+        }
+    }
+
+    pub(super) fn silence(&self, now: Instant) -> Silence {
+        Silence {
+            message: self.question.kind,
+            tries: self.copies,
+            waited: now - self.since,
+            by_deadline: self.deadline <= now,
+            acknowledged: self.mra.is_some(),
+        }
+    }
+
+    pub(super) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
+        let Self { question, peer, place, tries, early_repeats, copies, serial, .. } = self;
+        (question, peer, place, tries, early_repeats, copies, serial).hash(state);
+        (self.deadline - now, self.next_try - now, now - self.first_sent).hash(state);
+        (self.next_early.map(|at| at - now), self.mra.map(|(of, at)| (of, at - now))).hash(state);
+    }
+}
