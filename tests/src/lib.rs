@@ -4,6 +4,7 @@
 //! - [`ibsim`]: a simulated InfiniBand fabric, with OpenSM and infiniband-diags.
 //! - [`tshark`]: Wireshark's reading of a capture.
 //! - [`promtool`]: Prometheus's check of metrics.
+//! - [`hosts`]: bare CMs, for the benchmarks.
 //!
 //! `tests/run` installs what they need. A bench whose tools are missing fails; it never skips.
 //!
@@ -22,6 +23,7 @@
 //! ```
 
 mod cache;
+pub mod hosts;
 pub mod ibsim;
 pub mod lab;
 pub mod paths;

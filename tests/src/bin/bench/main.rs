@@ -2,9 +2,13 @@
 //!
 //! Each module has its `Args` and a `run`, which prints Markdown on stdout.
 
+mod cm_alone;
 mod connect;
+mod daemon_memory;
 mod decode;
 mod discover;
+mod memory;
+mod sim_daemon;
 mod soak;
 mod spread;
 mod table;
@@ -17,7 +21,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 /// What runs when no name is given.
-const DEFAULT: &[&str] = &["connect", "discover"];
+const DEFAULT: &[&str] = &["core", "daemon-memory", "connect", "discover"];
 
 /// Measures madstack beside its peers, and prints the tables as Markdown.
 ///
@@ -27,6 +31,8 @@ const DEFAULT: &[&str] = &["connect", "discover"];
 #[command(name = "bench", override_usage = "bench [NAME]...\n       bench NAME [OPTIONS]")]
 #[command(subcommand_help_heading = "Names")]
 enum Bench {
+    Core(cm_alone::Args),
+    DaemonMemory(daemon_memory::Args),
     Connect(connect::Args),
     Discover(discover::Args),
     Decode(decode::Args),
@@ -36,6 +42,8 @@ enum Bench {
 impl Bench {
     fn run(self) -> Result<()> {
         match self {
+            Self::Core(args) => cm_alone::run(args),
+            Self::DaemonMemory(args) => daemon_memory::run(args),
             Self::Connect(args) => connect::run(args),
             Self::Discover(args) => discover::run(args),
             Self::Decode(args) => decode::run(args),

@@ -1,22 +1,19 @@
 //! A soak of `madstack daemon --sim`: does it stay flat, and what does it take when idle?
 
-use std::net::SocketAddr;
-use std::path::Path;
-use std::process::{Child, Command};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
-use madstack::{Access, Config, Connect, Listener, Offer, Qpn, Stack};
-use madstack_tests::paths;
+use madstack::{Listener, Stack};
+
+use crate::sim_daemon::{self, Daemon, Sample, until};
 
 /// Each round has new clients, and ends with a sample.
 const ROUNDS: usize = 12;
 /// The connections that one client makes at a time.
 const BATCH: usize = 32;
 const IDLE_TIME: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Opens and closes connections between the clients of a simulated daemon, and prints the daemon's
 /// memory, descriptors and journal along the way.
@@ -33,89 +30,23 @@ pub(crate) struct Args {
     clients: u16,
 }
 
-/// It is killed when this is dropped.
-struct Daemon(Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        // These fail only if the process is gone already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Sample {
-    memory_mib: f64,
-    descriptors: f64,
-    journal_mib: f64,
-}
-
-impl Daemon {
-    fn sample(&self, dir: &Path) -> Result<Sample> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let resident = status.split_whitespace().skip_while(|&word| word != "VmRSS:").nth(1);
-        let files = fs::read_dir(dir)?.flatten();
-        let journals = files.filter(|it| it.file_name().to_string_lossy().starts_with(".journal"));
-        let journal: u64 = journals.filter_map(|it| Some(it.metadata().ok()?.len())).sum();
-        Ok(Sample {
-            memory_mib: resident.context("the daemon has died")?.parse::<f64>()? / 1024.0,
-            descriptors: fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.count() as f64,
-            journal_mib: journal as f64 / f64::from(1 << 20),
-        })
-    }
-
-    /// User and system time, which Linux gives in ticks of 10 ms.
-    fn cpu(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let fields = stat.rsplit_once(')').context("no stat")?.1.split_whitespace();
-        let ticks = fields.skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-        Ok(Duration::from_millis(10 * ticks))
-    }
-
-    fn watch_idle(&self, when: &str, dir: &Path) -> Result<(Sample, Duration)> {
-        let before = self.cpu()?;
-        thread::sleep(IDLE_TIME);
-        let (sample, cpu) = (self.sample(dir)?, self.cpu()? - before);
-        let Sample { memory_mib, descriptors, .. } = sample;
-        println!(
-            "idle {when}: {memory_mib:.1} MiB, {descriptors} descriptors, {cpu:?} of CPU in {IDLE_TIME:?}"
-        );
-        Ok((sample, cpu))
-    }
-}
-
-fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return Ok(found);
-        }
-        ensure!(began.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
-        thread::sleep(Duration::from_millis(50));
-    }
+fn watch_idle(daemon: &Daemon, when: &str) -> Result<(Sample, Duration)> {
+    let before = daemon.cpu()?;
+    thread::sleep(IDLE_TIME);
+    let (sample, cpu) = (daemon.sample()?, daemon.cpu()? - before);
+    let Sample { memory_mib, descriptors, .. } = sample;
+    println!(
+        "idle {when}: {memory_mib:.1} MiB, {descriptors} descriptors, {cpu:?} of CPU in {IDLE_TIME:?}"
+    );
+    Ok((sample, cpu))
 }
 
 /// Opens and closes `count` connections to `listener`, with QPNs that follow `first_qpn`.
 fn connect(client: &Stack, listener: &Listener, first_qpn: u32, count: usize) -> Result<()> {
-    let address = listener.local_addr().context("the listener has no address")?;
-    let mut qpns = (first_qpn..first_qpn + 0x1_0000).cycle().map(Qpn::from_low_bits);
-    let mut offer = || Offer::new(qpns.next().expect("it cycles"));
+    let mut offers = sim_daemon::offers(first_qpn..first_qpn + 0x1_0000);
     for done in (0..count).step_by(BATCH) {
-        let ask = |_| {
-            let mut request = Connect::new(offer());
-            (request.timing.timeout, request.timing.retries) = (Duration::from_millis(500), 7);
-            client.connect(address, request)
-        };
-        let replies: Vec<_> = (done..count).take(BATCH).map(ask).collect();
-        let accept = |_| {
-            let incoming = listener.next().wait_timeout(PATIENCE).ok().context("no request")??;
-            Ok(incoming.accept(offer())?)
-        };
-        let accepting = replies.iter().map(accept).collect::<Result<Vec<_>>>()?;
-        let establish = replies.into_iter().map(|reply| Ok(reply.wait()?.establish(&[])?));
-        let active = establish.collect::<Result<Vec<_>>>()?;
-        let passive = accepting.into_iter().map(|it| it.wait()).collect::<Result<Vec<_>, _>>()?;
+        let [active, passive] =
+            sim_daemon::connect(client, listener, BATCH.min(count - done), &mut offers)?;
         let closing: Vec<_> = active.iter().map(|connection| connection.disconnect()).collect();
         passive.into_iter().for_each(|connection| drop(connection.closed().wait()));
         for end in closing.into_iter().map(|it| it.wait()) {
@@ -126,10 +57,10 @@ fn connect(client: &Stack, listener: &Listener, first_qpn: u32, count: usize) ->
 }
 
 /// Each of `clients` new clients connects to the next.
-fn run_round(config: &Config, clients: usize, count: usize) -> Result<()> {
+fn run_round(daemon: &Daemon, clients: usize, count: usize) -> Result<()> {
     let open = |_| {
-        let stack = Stack::open_with(config.clone())?;
-        Ok((stack.listen(SocketAddr::from(([192, 0, 2, 1], 0)))?, stack))
+        let stack = daemon.client()?;
+        Ok((sim_daemon::listen(&stack)?, stack))
     };
     let ring = (0..clients).map(open).collect::<Result<Vec<_>>>()?;
     thread::scope(|scope| {
@@ -144,23 +75,18 @@ fn run_round(config: &Config, clients: usize, count: usize) -> Result<()> {
 }
 
 pub(crate) fn run(Args { connections, clients }: Args) -> Result<()> {
-    // Like /run, it is in memory.
-    let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?;
-    let (dir, mut command) = (dir.path(), Command::new(paths::program("madstack")));
-    let daemon = Daemon(command.args(["daemon", "--sim", "--runtime-dir"]).arg(dir).spawn()?);
-    let mut config = Config::default().access(Access::Daemon);
-    config.runtime_dir = Some(dir.into());
-    let watcher = until("the daemon", || Stack::open_with(config.clone()).ok())?;
+    let daemon = Daemon::start()?;
+    let watcher = daemon.client()?;
     let status = || watcher.daemon()?.status().ok();
-    let (new, new_cpu) = daemon.watch_idle("when new", dir)?;
+    let (new, new_cpu) = watch_idle(&daemon, "when new")?;
 
     println!("connections  seconds  memory MiB  descriptors  journal MiB  remembered");
     let (began, mut samples, mut done) = (Instant::now(), Vec::new(), 0);
     for round in 0..ROUNDS {
         let count = (connections + round) / ROUNDS;
-        run_round(&config, clients.into(), count)?;
+        run_round(&daemon, clients.into(), count)?;
         let status = until("the clients to go", || status().filter(|it| it.clients == 1))?;
-        let sample @ Sample { memory_mib, descriptors, journal_mib } = daemon.sample(dir)?;
+        let sample @ Sample { memory_mib, descriptors, journal_mib } = daemon.sample()?;
         let (seconds, remembered) = (began.elapsed().as_secs_f64(), status.tables.remembered);
         done += count;
         println!(
@@ -173,7 +99,7 @@ pub(crate) fn run(Args { connections, clients }: Args) -> Result<()> {
         daemon.cpu()?.div_f64(done.max(1) as f64)
     );
     until("the tables to empty", || status().filter(|it| it.tables.is_empty()))?;
-    let (used, used_cpu) = daemon.watch_idle("afterwards", dir)?;
+    let (used, used_cpu) = watch_idle(&daemon, "afterwards")?;
 
     // The first third fills the tables.
     let (middle, last) = samples[ROUNDS / 3..].split_at(ROUNDS / 3);
