@@ -1,5 +1,6 @@
 //! Wireshark's reading of a capture.
 
+mod capture;
 mod cm;
 mod decode;
 
@@ -8,6 +9,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+pub use self::capture::assert_captured_from;
 pub use self::cm::{Comparison, compare_cm};
 pub use self::decode::{assert_decode_agrees, convert};
 use crate::process::{output, tool};

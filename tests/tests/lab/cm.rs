@@ -39,6 +39,7 @@ fn check(kernel: Kernel) {
     runs_share_no_qpn(&run);
     our_two_ends_connect(&run);
     tshark_agrees(&run);
+    our_captures_hold_what_crossed_the_wire(&run);
 }
 
 #[track_caller]
@@ -144,4 +145,17 @@ fn tshark_agrees(run: &Run) {
     let comparison = tshark::compare_cm(&run.pcap()).unwrap();
     comparison.assert_agreement_on(&crate::decoder::DECODED);
     assert_eq!(comparison.never_compared(), [""; 0]);
+}
+
+fn our_captures_hold_what_crossed_the_wire(run: &Run) {
+    let steps = ["ping-ipv6", "listen"];
+    let files = steps.map(|step| run.path(format!("{step}.pcapng")));
+    for (step, captured) in steps.into_iter().zip(tshark::assert_captured_from(&run.pcap(), files))
+    {
+        let counters = &run.json(&format!("{step}.json"))["counters"];
+        let groups = ["cm_tx_msgs", "cm_rx_msgs"].map(|group| counters[group].as_object().unwrap());
+        let counts =
+            groups.iter().flat_map(|it| it.values()).chain([&counters["drops"]["malformed"]]);
+        assert_eq!(captured as u64, counts.filter_map(Value::as_u64).sum::<u64>(), "{step}");
+    }
 }

@@ -17,6 +17,9 @@ fn two_users_share_a_daemon_through_a_rename_and_twenty_kills() {
     a_device_goes_and_returns(&run);
     restarts_lose_nothing(&run);
     no_communication_id_is_used_twice(&run);
+    // The last daemon made 20 connections.
+    let [captured] = tshark::assert_captured_from(&run.pcap(), [run.path("daemon.pcapng")]);
+    assert!(captured >= 20 * 5, "{captured}");
     for folder in ["full", "read-only"] {
         assert_eq!(run.read(&format!("{folder}.warnings")), "1\n", "{}", run.read("daemon.log"));
     }

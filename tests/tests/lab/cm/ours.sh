@@ -31,7 +31,8 @@ wait $!
 meet kernel
 madstack ping "$PEER:7471" --count 200 --window 16 --json >ping-ipv4.json
 end_step
-madstack ping "[$PEER6]:7471" --count 200 --window 16 --json >ping-ipv6.json
+madstack ping "[$PEER6]:7471" --count 200 --window 16 --capture ping-ipv6.pcapng --json \
+    >ping-ipv6.json
 end_step
 madstack ping "[$PEERLL%eth0]:7471" --count 20 --private-data "$(printf %056d 0)" --json \
     >ping-link-local.json
@@ -39,7 +40,7 @@ end_step
 fails no-listener madstack ping "$PEER:7472" --json
 end_step
 
-listen listen 7471 --count 420
+listen listen 7471 --count 420 --capture listen.pcapng
 meet closed
 SECONDS=0
 wait $!

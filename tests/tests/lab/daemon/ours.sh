@@ -26,7 +26,7 @@ within() {
 stop() { kill -TERM "$1" && wait "$1"; }
 
 start_daemon() {
-    madstack daemon 2>>daemon.log &
+    madstack daemon "$@" 2>>daemon.log &
     daemon=$!
 }
 
@@ -159,7 +159,7 @@ within 20 has_counted rxe0 cm_tx_msgs/dreq 1020
 
 stop $alices_listener
 stop $daemon
-start_daemon
+start_daemon --capture daemon.pcapng
 daemon-user await
 before=$(warnings)
 mount --bind $folder $folder
