@@ -23,6 +23,7 @@
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
 //! | `sidr-peer serve PORT COUNT`, `sidr-peer ask ADDRESS PORT TEXT` | SIDR on the kernel's CM |
 //! | `rmpp-peer`, `rmpp-madstack` | Move long messages by the kernel's RMPP, and by ours |
+//! | `cm-script PORT`, `cm-puppet ADDRESS` | A scripted peer, and the program that it steers |
 //!
 //! The programs and examples in [`paths::programs`] are on the `PATH` too, as they were last built.
 //! A bare `wait` hides the status of a background job: use `wait $!`.

@@ -2,10 +2,12 @@
 
 mod captures;
 mod cm;
+mod comparison;
 mod compat;
 mod daemon;
 mod decoder;
 mod harness;
+mod long_loss;
 mod loss;
 mod ports;
 mod rmpp;
