@@ -29,8 +29,8 @@ fn a_seed_repeats_its_run_and_another_differs() {
 #[test]
 fn a_demo_that_loses_everything_fails_and_says_why() {
     let (status, text, errors) = madstack("demo --loss 1");
-    assert_eq!((status, text.matches("lost").count()), (Some(1), 16));
-    assert!(errors.contains("no answer to the REQ after 16 tries"), "{errors}");
+    assert_eq!((status, text.matches("lost").count()), (Some(1), 22));
+    assert!(errors.contains("no answer to the REQ after 22 tries"), "{errors}");
 }
 
 #[test]
@@ -41,6 +41,8 @@ fn bad_usage_is_refused_before_any_port_is_opened() {
         ("ping 192.0.2.1", "expected a port"),
         ("ping 192.0.2.1:1 --window 0", "--window"),
         ("ping 192.0.2.1:1 --count 0", "--count"),
+        ("ping 192.0.2.1:1 --timers fast", "expected adaptive or linux"),
+        ("listen 1 --timers Linux --daemon", "cannot be used with"),
         ("listen 70000", "expected a port"),
         ("listen 1 --linger soon", "expected a time"),
     ] {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures_util::future::{Either, select};
 use mad_sim::{Fabric, Fate, Faults, Packet};
 use madstack::wire::cm::{Message, Req};
-use madstack::{Connect, End, Listener, Offer, Qpn, Stack};
+use madstack::{End, Listener, Offer, Qpn, Stack};
 
 use crate::capture::CaptureOptions;
 use crate::ladder::{Ladder, Rung, meaning};
@@ -40,7 +40,7 @@ fn probability(text: &str) -> Result<f64, &'static str> {
 }
 
 const ONE_WAY: Duration = Duration::from_micros(50);
-const TIMEOUT: Duration = Duration::from_millis(4);
+const TIME_OPEN: Duration = Duration::from_millis(20);
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let fabric = Fabric::new(args.seed);
@@ -66,8 +66,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     fabric.settle();
 
     output::text(format_args!(
-        "Two stacks on a simulated fabric (seed {}). The client connects to {address}, and asks\n\
-         both ends to repeat a message after about {TIMEOUT:?}. Linux waits over 4 s.\n\n{}\n",
+        "Two stacks on a simulated fabric (seed {}). The client connects to {address}.\n\
+         A lost message is repeated after about 100 ms, or 20 ms once the peer has been timed.\n\
+         Linux waits over 4 s.\n\n{}\n",
         args.seed,
         ladder(&fabric.take_trace()),
     ))?;
@@ -80,12 +81,11 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 }
 
 async fn dial(stack: &Stack, server: SocketAddr) -> madstack::Result<(Duration, End)> {
-    let mut request = Connect::new(Offer::new(Qpn::from_low_bits(0x11)).private_data("hello"));
-    request.timing.timeout = TIMEOUT / 2;
+    let offer = Offer::new(Qpn::from_low_bits(0x11)).private_data("hello");
     let began = stack.now();
-    let connection = stack.connect(server, request).await?.establish(&[])?;
+    let connection = stack.connect(server, offer).await?.establish(&[])?;
     let took = stack.now() - began;
-    stack.sleep(5 * TIMEOUT).await;
+    stack.sleep(TIME_OPEN).await;
     Ok((took, connection.disconnect().await))
 }
 

@@ -49,7 +49,8 @@ pub(crate) struct Host(TempDir);
 impl Host {
     pub(crate) fn new() -> Self {
         let host = Self(tempfile::tempdir().unwrap());
-        host.write("daemon.toml", "");
+        // Early repeats would make the counters depend on the machine.
+        host.write("daemon.toml", "timers.profile = 'linux'");
         host
     }
 

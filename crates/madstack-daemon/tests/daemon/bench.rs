@@ -22,6 +22,11 @@ impl Bench {
         Self::with(|_| ())
     }
 
+    /// For tests that count messages. Early repeats would depend on the machine.
+    pub(crate) fn with_fixed_timers() -> Self {
+        Self::with(|it| it.stack.cm.timers = madstack::TimerProfile::Linux)
+    }
+
     pub(crate) fn with(change: impl FnOnce(&mut Settings)) -> Self {
         let (dir, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
         (settings.runtime_dir, settings.is_simulated) = (Some(dir.path().into()), true);

@@ -52,7 +52,7 @@ fn a_restart_between_any_two_steps_loses_nothing() {
 
 #[test]
 fn connections_and_counters_outlast_many_restarts_and_a_long_journal() {
-    let mut bench = Bench::new();
+    let mut bench = Bench::with_fixed_timers();
     let (client, server) = (bench.client(), bench.client());
     let listener = server.listen(own(7000)).unwrap();
     let mut open = Vec::new();

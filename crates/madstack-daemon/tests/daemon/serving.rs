@@ -11,7 +11,7 @@ use crate::bench::{Bench, connect, offer, own, wait};
 
 #[test]
 fn two_clients_connect_by_the_hosts_own_address() {
-    let bench = Bench::new();
+    let bench = Bench::with_fixed_timers();
     let (client, server) = (bench.client(), bench.client());
     let listener = server.listen(own(0)).unwrap();
     let address = listener.local_addr().unwrap();
@@ -59,8 +59,7 @@ fn a_link_local_address_keeps_its_scope_and_lookups_pass() {
 
 #[test]
 fn causes_arrive_whole_and_failures_are_on_record() {
-    // The number of early repeats would depend on the machine.
-    let bench = Bench::with(|it| it.stack.cm.timers = madstack::TimerProfile::Linux);
+    let bench = Bench::with_fixed_timers();
     let client = bench.client();
     let _listener = client.listen(own(7000)).unwrap();
     let in_use = bench.client().listen(own(7000)).unwrap_err();
