@@ -29,7 +29,7 @@ fn a_seed_repeats_its_run_and_another_differs() {
 #[test]
 fn a_demo_that_loses_everything_fails_and_says_why() {
     let (status, text, errors) = madstack("demo --loss 1");
-    assert_eq!((status, text.matches("lost").count()), (Some(1), 22));
+    assert_eq!((status, text.matches(": lost").count()), (Some(1), 22));
     assert!(errors.contains("no answer to the REQ after 22 tries"), "{errors}");
 }
 
