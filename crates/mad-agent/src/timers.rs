@@ -25,22 +25,27 @@ impl<K: Copy + Ord + Hash, S: BuildHasher> Timers<K, S> {
     /// Sets the deadline of `key`, in place of any that it had.
     pub fn set(&mut self, key: K, deadline: Instant) {
         self.by_time.push(Reverse((deadline, key)));
-        if self.by_key.insert(key, deadline).is_some() {
-            self.drop_cancelled();
+        if let Some(old) = self.by_key.insert(key, deadline) {
+            self.after_cancel(key, old);
         }
     }
 
     /// Removes the deadline of `key`, if it has one.
     pub fn cancel(&mut self, key: K) {
-        if self.by_key.remove(&key).is_some() {
-            self.drop_cancelled();
+        if let Some(old) = self.by_key.remove(&key) {
+            self.after_cancel(key, old);
         }
     }
 
-    fn drop_cancelled(&mut self) {
+    fn after_cancel(&mut self, key: K, deadline: Instant) {
+        if self.by_key.is_empty() {
+            return self.by_time.clear();
+        }
         let is_live = |Reverse((at, key)): &Reverse<(Instant, K)>| self.by_key.get(key) == Some(at);
-        while self.by_time.peek().is_some_and(|top| !is_live(top)) {
-            self.by_time.pop();
+        if self.by_time.peek() == Some(&Reverse((deadline, key))) {
+            while self.by_time.peek().is_some_and(|top| !is_live(top)) {
+                self.by_time.pop();
+            }
         }
         if self.by_time.len() > 2 * self.by_key.len() + 64 {
             let mut live = std::mem::take(&mut self.by_time).into_vec();

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::connections::Connections;
 use crate::exchange::Seen;
 use crate::exchange::lookup::Lookups;
+use crate::expiry::Expiry;
 use crate::listeners::Listeners;
 use crate::memory::Memory;
 use crate::outbox::{Outbox, Timeout};
@@ -38,8 +39,9 @@ pub struct Cm {
     pub(crate) source_ports: SourcePorts,
     pub(crate) memory: Memory,
     pub(crate) outbox: Outbox,
-    /// Waits for our user and for timewait. The outbox times the waits for the peer.
+    /// Waits for our user. The outbox times the waits for the peer.
     pub(crate) timers: IdTimers,
+    pub(crate) timewait: Expiry<CommId>,
     pub(crate) stats: Stats,
     pub(crate) rng: fastrand::Rng,
     events: VecDeque<Event>,
@@ -88,6 +90,7 @@ impl Cm {
             memory: Memory::new(config.max_remembered),
             outbox: Outbox::new(&config, rng.fork()),
             timers: IdTimers::default(),
+            timewait: Expiry::new(),
             stats: Stats::default(),
             events: VecDeque::new(),
             last_id: rng.u32(..),
@@ -107,6 +110,7 @@ impl Cm {
         for id in self.ids_where(|used| used == port) {
             self.drop_with_port(now, id);
         }
+        self.timewait.retain(|id| self.connections.get(id).is_some());
         self.outbox.discard_for(port);
     }
 
@@ -237,6 +241,8 @@ impl Cm {
                 }
             } else if let Some(id) = self.timers.pop_due(now) {
                 self.on_timer(now, id);
+            } else if let Some((_, id)) = self.timewait.pop_due(now) {
+                self.release(id);
             } else if !self.memory.forget_one(now) {
                 break;
             }
@@ -272,8 +278,8 @@ impl Cm {
 
     /// When [`Self::handle_timeout`] next has work.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let timers = [self.timers.next(), self.outbox.next_deadline(), self.memory.next_deadline()];
-        timers.into_iter().flatten().min()
+        let waits = [self.timers.next(), self.outbox.next_deadline()];
+        waits.into_iter().chain([self.timewait.next(), self.memory.next_deadline()]).flatten().min()
     }
 
     /// Whether any message of ours is still to be sent, or to be answered by the peer.
@@ -293,7 +299,7 @@ impl Cm {
             remote_index: self.connections.index_len() + self.lookups.index_len(),
             source_ports: self.source_ports.len(),
             outbox: self.outbox.len(),
-            timers: self.timers.len() + self.outbox.timers_len(),
+            timers: self.timers.len() + self.timewait.len() + self.outbox.timers_len(),
             remembered: self.memory.len(),
         }
     }

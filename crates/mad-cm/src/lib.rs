@@ -56,6 +56,7 @@ mod end;
 mod error;
 mod event;
 mod exchange;
+mod expiry;
 mod listeners;
 mod memory;
 mod outbox;

@@ -4,15 +4,15 @@
 //! minute. A lost REJ then turns into a second request for the application. We remember the answer
 //! until the sender must have given up.
 
-use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::collections::{BinaryHeap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
 use mad_agent::Instant;
 use mad_wire::cm::{CmMessage, Rej, RejReason, Subject};
 use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
 
+use crate::expiry::Expiry;
 use crate::private_data::without_padding;
 use crate::snapshot::in_order;
 
@@ -54,13 +54,13 @@ struct Answer {
 pub(crate) struct Memory {
     answers: HashMap<Late, Answer>,
     /// An answer that is replaced leaves its entry here, and that counts towards the limit.
-    expiry: BinaryHeap<Reverse<(Instant, Late)>>,
+    expiry: Expiry<Late>,
     limit: usize,
 }
 
 impl Memory {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { answers: HashMap::new(), expiry: BinaryHeap::new(), limit }
+        Self { answers: HashMap::new(), expiry: Expiry::new(), limit }
     }
 
     /// Without an `answer`, a late REQ is told that its connection is stale.
@@ -76,7 +76,7 @@ impl Memory {
             answer.as_bytes()[..length].into()
         });
         self.answers.insert(late, Answer { fingerprint, mad, until });
-        self.expiry.push(Reverse((until, late)));
+        self.expiry.add(late, until);
         if let Some(soonest) = self.next_deadline().filter(|_| self.expiry.len() > self.limit) {
             self.forget_one(soonest);
         }
@@ -100,10 +100,7 @@ impl Memory {
 
     /// Works off one expiry that is due, and says whether there was one.
     pub(crate) fn forget_one(&mut self, now: Instant) -> bool {
-        let Some(&Reverse((until, late))) = self.expiry.peek().filter(|top| top.0.0 <= now) else {
-            return false;
-        };
-        self.expiry.pop();
+        let Some((until, late)) = self.expiry.pop_due(now) else { return false };
         if let Entry::Occupied(entry) = self.answers.entry(late)
             && entry.get().until == until
         {
@@ -113,7 +110,7 @@ impl Memory {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.expiry.peek().map(|&Reverse((until, _))| until)
+        self.expiry.next()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -121,7 +118,7 @@ impl Memory {
     }
 
     pub(crate) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
-        self.expiry.len().hash(state);
+        self.expiry.hash_state(now, state);
         for (late, answer) in in_order(&self.answers) {
             (late, answer.fingerprint, &answer.mad, answer.until - now).hash(state);
         }

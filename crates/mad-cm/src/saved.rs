@@ -120,7 +120,7 @@ impl Cm {
         if let Some((space, address)) = saved.source.filter(|_| saved.served.is_none()) {
             self.source_ports.hold((space, address.port()));
         }
-        self.connections.insert(Connection {
+        let connection = Connection {
             state,
             role: saved.served.map_or(Role::Active { source: saved.source }, |service_id| {
                 Role::Passive { listener: ListenerId::default(), service_id }
@@ -144,7 +144,9 @@ impl Cm {
             sent_mra: saved.sent_mra,
             told_closed: saved.told_closed,
             last_words: saved.last_words,
-        });
+        };
+        let timewait_ends = now + connection.timewait();
+        self.connections.insert(connection);
         // The peer may have used a closed connection's queue pair again.
         if state != State::ReqSent && !saved.told_closed {
             self.connections.index(id, &remote);
@@ -155,6 +157,8 @@ impl Cm {
         }
         if !self.ports.contains_key(&peer.port) {
             self.drop_with_port(now, id);
+        } else if state == State::Timewait {
+            self.timewait.add(id, timewait_ends);
         } else if let Some((kind, bytes, left)) = saved.unanswered
             && let Some(mad) = Mad::from_bytes(&bytes)
         {

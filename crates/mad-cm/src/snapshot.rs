@@ -25,6 +25,7 @@ impl Cm {
             self.connections.hash_state(now, id, state);
             self.lookups.hash_state(id, state);
         }
+        self.timewait.hash_state(now, state);
         self.listeners.hash_state(state);
         self.source_ports.hash_state(state);
         self.memory.hash_state(now, state);

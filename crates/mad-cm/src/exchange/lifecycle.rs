@@ -21,7 +21,6 @@ impl Cm {
         match state {
             State::RepReceived => self.timers.set(id, connection.peer_gives_up),
             State::DreqReceived => self.timers.set(id, now + self.config.drep_grace),
-            State::Timewait => self.timers.set(id, now + connection.timewait()),
             _ => self.timers.cancel(id),
         }
     }
@@ -51,10 +50,12 @@ impl Cm {
     /// Ends a connection. Should the peer repeat its REQ or REP, it gets `rej`, or else a REJ that
     /// calls the connection stale.
     pub(super) fn finish(&mut self, now: Instant, id: CommId, end: End, rej: Option<Rej>) {
+        let is_port_gone = end == End::PortGone;
         self.tell_closed(id, end);
         let Some(connection) = self.connections.get(id) else { return };
         let (state, remote) = (connection.state, connection.remote);
-        let until = connection.peer_gives_up.max(now + connection.timewait());
+        let timewait_ends = now + connection.timewait();
+        let until = connection.peer_gives_up.max(timewait_ends);
         match (connection.role, rej) {
             (Role::Passive { service_id, .. }, _) => {
                 let answer = rej.map(|mut rej| {
@@ -74,14 +75,15 @@ impl Cm {
         self.connections.unindex(id, &remote);
         self.enter(now, id, State::Timewait);
         // Before the REP, no queue pair can have sent anything.
-        if matches!(state, State::ReqSent | State::ReqReceived) {
+        if is_port_gone || matches!(state, State::ReqSent | State::ReqReceived) {
             self.release(id);
+        } else {
+            self.timewait.add(id, timewait_ends);
         }
     }
 
-    fn release(&mut self, id: CommId) {
+    pub(crate) fn release(&mut self, id: CommId) {
         let Some(connection) = self.connections.remove(id) else { return };
-        self.timers.cancel(id);
         if let Role::Active { source: Some((space, address)) } = connection.role {
             self.source_ports.release((space, address.port()));
         }
@@ -106,11 +108,10 @@ impl Cm {
     pub(crate) fn drop_with_port(&mut self, now: Instant, id: CommId) {
         match self.state(id) {
             // The refusal cannot leave, but it is remembered in case the port comes back.
-            None => return self.abandon_lookup(now, id, End::PortGone),
-            Some(State::Timewait) => {}
+            None => self.abandon_lookup(now, id, End::PortGone),
+            Some(State::Timewait) => self.release(id),
             Some(_) => self.finish(now, id, End::PortGone, None),
         }
-        self.release(id);
     }
 
     /// The peer has not answered. Like Linux, we tell it nothing when the retries are used up.
@@ -129,7 +130,7 @@ impl Cm {
         }
     }
 
-    /// Our user has not acted, or timewait is over.
+    /// Our user has not acted.
     pub(crate) fn on_timer(&mut self, now: Instant, id: CommId) {
         match self.state(id) {
             None => self.abandon_lookup(now, id, End::Undecided),
@@ -138,8 +139,7 @@ impl Cm {
             }
             Some(State::Established) => self.on_path_undecided(id),
             Some(State::DreqReceived) => self.confirm_dreq(now, id),
-            Some(State::Timewait) => self.release(id),
-            Some(State::ReqSent | State::RepSent | State::DreqSent) => {}
+            Some(State::ReqSent | State::RepSent | State::DreqSent | State::Timewait) => {}
         }
     }
 }
