@@ -6,8 +6,9 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use madstack::{Gid, Guid, Qpn};
+use anyhow::{Context, Result, anyhow, bail};
+use mad_text::Text;
+use madstack::{Gid, Qpn};
 
 use crate::wire::LinkAddress;
 
@@ -28,20 +29,14 @@ impl Neighbours {
         added.with_context(|| format!("cannot read the peers in {path:?}"))
     }
 
-    /// Takes UTF-8, or UTF-16 with a BOM, with any line endings.
-    fn add_lines(&mut self, file: &[u8]) -> Result<()> {
-        ensure!(file.len() <= MAX_FILE_SIZE, "a list is at most {} MiB", MAX_FILE_SIZE >> 20);
-        let (text, ..) = encoding_rs::UTF_8.decode(file);
-        ensure!(!text.contains('\0'), "the file has NUL bytes; save it as UTF-8 text");
-        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-        (1..).zip(lines).try_for_each(|(n, line)| self.add(line).context(format!("line {n}")))
+    pub(crate) fn add_lines(&mut self, file: &[u8]) -> Result<()> {
+        let text = Text::decode(file, MAX_FILE_SIZE)?;
+        text.lines().try_for_each(|(n, line)| self.add(line).context(format!("line {n}")))
     }
 
     /// Adds `IP GID [QPN]`, unless the line is blank.
     pub(crate) fn add(&mut self, line: &str) -> Result<()> {
-        let is_gap = |c: char| c.is_whitespace() || ",;=\"'\u{feff}".contains(c);
-        let content = line.split('#').next().unwrap_or_default();
-        let words: Vec<&str> = content.split(is_gap).filter(|word| !word.is_empty()).collect();
+        let words: Vec<&str> = mad_text::words(line).collect();
         let (ip, gid, qpn) = match words[..] {
             [] => return Ok(()),
             [ip, gid] => (ip, gid, DEFAULT_QPN),
@@ -59,8 +54,7 @@ impl Neighbours {
 
 fn parse_gid(text: &str) -> Result<Gid> {
     let by_ip = || text.parse::<IpAddr>().ok().map(Gid::from);
-    let by_guid = || text.parse().ok().map(|guid: Guid| Gid::new(Gid::DEFAULT_PREFIX, guid));
-    let gid = text.parse().ok().or_else(by_ip).or_else(by_guid);
+    let gid = mad_text::gid(text).or_else(by_ip);
     gid.ok_or_else(|| anyhow!("{text:.64?} is not a GID, a port GUID or a RoCE port's IP address"))
 }
 

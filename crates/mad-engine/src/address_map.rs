@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use mad_wire::{Gid, Guid, Lid};
+use mad_text::Text;
+use mad_wire::{Gid, Lid};
 
 /// The GIDs of IP addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,26 +32,17 @@ impl AddressMap {
     /// The file is UTF-8, or UTF-16 with a BOM. Spaces, tabs, commas, semicolons or `=` part the
     /// two, and either may be in quotes. Line endings, blank lines and letter case do not matter.
     pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, BadAddressMap> {
-        let of_file = |cause: String| BadAddressMap { line: None, cause };
-        if file.as_ref().len() > Self::MAX_FILE_SIZE {
-            return Err(of_file(format!("a map is at most {} MiB", Self::MAX_FILE_SIZE >> 20)));
-        }
-        let (text, ..) = encoding_rs::UTF_8.decode(file.as_ref());
-        if text.contains('\0') {
-            return Err(of_file("the file has NUL bytes; save it as UTF-8 text".into()));
-        }
+        let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE)
+            .map_err(|cause| BadAddressMap { line: None, cause: cause.to_string() })?;
         let mut map = Self::default();
-        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-        for (number, line) in (1..).zip(lines) {
+        for (number, line) in text.lines() {
             map.add_line(line).map_err(|cause| BadAddressMap { line: Some(number), cause })?;
         }
         Ok(map)
     }
 
     fn add_line(&mut self, line: &str) -> Result<(), String> {
-        let is_gap = |c: char| c.is_whitespace() || ",;=\"'\u{feff}".contains(c);
-        let content = line.split('#').next().unwrap_or_default();
-        let mut words = content.split(is_gap).filter(|word| !word.is_empty());
+        let mut words = mad_text::words(line);
         let (ip, gid) = match (words.next(), words.next(), words.next()) {
             (None, ..) => return Ok(()),
             (Some(ip), Some(gid), None) => (ip, gid),
@@ -62,12 +54,10 @@ impl AddressMap {
                 "{gid:.64} looks like a LID, which can change; give the port's GID"
             ));
         }
-        let by_guid = |_| gid.parse().map(|guid: Guid| Gid::new(Gid::DEFAULT_PREFIX, guid));
-        let gid = gid.parse().or_else(by_guid);
-        let neither = |_| {
+        let neither = || {
             format!("what follows {ip} is neither a GID nor a port GUID; the IP address goes first")
         };
-        let gid = gid.map_err(neither)?;
+        let gid = mad_text::gid(gid).ok_or_else(neither)?;
         match self.insert(ip, gid) {
             Some(earlier) if earlier != gid => {
                 Err(format!("an earlier line gives {ip} the GID {earlier}; keep one of the two"))

@@ -7,6 +7,8 @@ mod words;
 
 use std::fmt;
 
+use mad_text::Text;
+
 use crate::Topology;
 use assemble::Assembler;
 
@@ -61,20 +63,10 @@ impl Topology {
     ///
     /// ibsim's `include`, `module`, `do` and `@` aliases are refused.
     pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, ReadError> {
-        let file = file.as_ref();
-        if file.len() > Self::MAX_FILE_SIZE {
-            let mib = Self::MAX_FILE_SIZE >> 20;
-            return Err(ReadError::of_file(format!("a topology file is at most {mib} MiB")));
-        }
-        let (text, ..) = encoding_rs::UTF_8.decode(file);
-        if text.contains('\0') {
-            return Err(ReadError::of_file(
-                "the file has NUL bytes: it is binary, or UTF-16 without a BOM; save it as UTF-8",
-            ));
-        }
+        let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE)
+            .map_err(|cause| ReadError::of_file(cause.to_string()))?;
         let mut assembler = Assembler::new();
-        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-        for (number, line) in (1..).zip(lines) {
+        for (number, line) in text.lines() {
             line::parse(line)
                 .and_then(|line| assembler.take(number, line))
                 .map_err(|cause| ReadError::at(number, cause))?;

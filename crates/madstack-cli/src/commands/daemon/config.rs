@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
+use mad_text::Text;
 use madstack::Mode;
 use madstack_daemon::Settings;
 use toml::Spanned;
@@ -65,11 +66,8 @@ impl Choices {
     }
 
     fn read(&mut self, bytes: &[u8]) -> Result<()> {
-        ensure!(bytes.len() <= MAX_FILE_SIZE, "it is over 1 MiB, which no configuration is");
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        ensure!(!text.contains('\0'), "it has NUL bytes; save it as UTF-8 text");
-        let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-        let text: String = lines.map(|line| tidied(line) + "\n").collect();
+        let text = Text::decode(bytes, MAX_FILE_SIZE)?;
+        let text: String = text.lines().map(|(_, line)| tidied(line) + "\n").collect();
         // A mistake is shown with its line, which has its key.
         let place = |span: Range<usize>| {
             let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
