@@ -31,6 +31,9 @@ mod client;
 mod daemon;
 mod error;
 mod folder;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod hub;
 mod journal;
 mod publish;

@@ -4,5 +4,26 @@
 //! seeds on stable. A new target needs a module, a line in `tests/seeds.rs` and in both manifests,
 //! a file in `fuzz_targets/`, and files named `seed-*` in `corpus/NAME/`.
 
+mod choices;
+#[cfg(feature = "programs")]
+pub mod daemon;
+pub mod dispatch;
+pub mod frames;
+#[cfg(feature = "programs")]
+pub mod journal;
 pub mod parse_mad;
+#[cfg(feature = "programs")]
 pub mod read_capture;
+#[cfg(feature = "programs")]
+pub mod read_text;
+pub mod rmpp;
+
+// ipoib-cm is a program that links libibverbs, so its reader of peers is compiled here once more.
+#[cfg(feature = "programs")]
+#[path = "../../../crates/ipoib-cm/src/neighbours.rs"]
+#[allow(dead_code)]
+mod neighbours;
+#[cfg(feature = "programs")]
+#[path = "../../../crates/ipoib-cm/src/wire.rs"]
+#[allow(dead_code)]
+mod wire;

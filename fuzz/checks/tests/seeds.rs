@@ -32,5 +32,11 @@ macro_rules! targets {
 
 targets! {
     parse_mad,
-    read_capture,
+    dispatch,
+    rmpp,
+    frames,
+    #[cfg(feature = "programs")] daemon,
+    #[cfg(feature = "programs")] journal,
+    #[cfg(feature = "programs")] read_capture,
+    #[cfg(feature = "programs")] read_text,
 }

@@ -28,13 +28,15 @@ pub(crate) struct Choices {
     /// Where the file's relative paths start.
     pub(super) folder: PathBuf,
     pub(crate) file: Option<PathBuf>,
+    /// Reads a file that a key names, up to a limit.
+    pub(super) read_file: fn(&Path, usize) -> Result<Vec<u8>>,
 }
 
 impl Default for Choices {
     fn default() -> Self {
         let (settings, is_beside_kernel, address_map, folder, file) = Default::default();
-        let vendor_mode = Mode::BESIDE_KERNEL;
-        Self { settings, is_beside_kernel, vendor_mode, address_map, folder, file }
+        let (vendor_mode, read_file) = (Mode::BESIDE_KERNEL, options::read_file);
+        Self { settings, is_beside_kernel, vendor_mode, address_map, folder, file, read_file }
     }
 }
 
@@ -104,6 +106,13 @@ impl Choices {
             value => read(value),
         }
     }
+}
+
+/// What `--print-config` prints of a file, if each file that it names is empty.
+#[cfg(feature = "fuzzing")]
+pub fn print_config(file: &[u8]) -> Result<String> {
+    let mut choices = Choices { read_file: |_, _| Ok(Vec::new()), ..Choices::default() };
+    choices.read(file).map(|()| choices.to_string())
 }
 
 /// TOML wants quotes around `True`, `0X0F` and `10s`, though they can mean only one thing, and

@@ -211,7 +211,7 @@ fn show_path(path: &Option<PathBuf>) -> String {
 fn address_map(choices: &mut Choices, text: &str) -> Result<()> {
     choices.address_map = path(choices, text)?;
     if let Some(path) = &choices.address_map {
-        let map = AddressMap::parse(options::read_file(path, AddressMap::MAX_FILE_SIZE)?);
+        let map = AddressMap::parse((choices.read_file)(path, AddressMap::MAX_FILE_SIZE)?);
         choices.settings.stack.address_map = map.with_context(|| format!("in {path:?}"))?;
     }
     Ok(())

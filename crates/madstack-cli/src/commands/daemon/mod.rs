@@ -13,6 +13,8 @@ use madstack::TimerProfile;
 use madstack_daemon::Daemon;
 
 pub(crate) use self::config::Choices;
+#[cfg(feature = "fuzzing")]
+pub use self::config::print_config;
 use crate::capture::CaptureOptions;
 use crate::options::{self, FolderOption, ModeOptions};
 use crate::{logging, output};

@@ -72,7 +72,8 @@ pub(crate) fn run(args: &Args, is_verbose: bool) -> Result<ExitCode> {
         _ => View::Overview(Overview::default()),
     };
     let mut census = Census::default();
-    let fault = print(reader, view, &mut census).context("cannot write the output")?;
+    let out = &mut BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let fault = print(out, reader, view, &mut census).context("cannot write the output")?;
     census.tell(&name);
     match fault {
         None if census.mads > 0 => Ok(ExitCode::SUCCESS),
@@ -96,8 +97,12 @@ fn outlive_the_source() -> Result<()> {
 }
 
 /// Prints all that can be read, and gives the reason if that is not the whole.
-fn print(mut reader: Reader<'_>, mut view: View, census: &mut Census) -> io::Result<Option<Error>> {
-    let out = &mut BufWriter::with_capacity(1 << 16, io::stdout().lock());
+fn print(
+    out: &mut impl Write,
+    mut reader: Reader<'_>,
+    mut view: View,
+    census: &mut Census,
+) -> io::Result<Option<Error>> {
     let (mut began, mut fault) = (None, None);
     while let Some(frame) = reader.next() {
         let Ok(frame) = frame.map_err(|error| fault = Some(error)) else { break };
@@ -124,6 +129,17 @@ fn print(mut reader: Reader<'_>, mut view: View, census: &mut Census) -> io::Res
         overview.finish(out)?;
     }
     out.flush().map(|()| fault)
+}
+
+/// What `--json`, `-v` and the default view print of a file.
+#[cfg(feature = "fuzzing")]
+pub fn print_all_views(file: &[u8]) -> Result<[Vec<u8>; 3]> {
+    let mut texts = [const { Vec::new() }; 3];
+    let views = [View::Json, View::Fields, View::Overview(Overview::default())];
+    for (out, view) in texts.iter_mut().zip(views) {
+        print(out, Reader::new(file)?, view, &mut Census::default())?;
+    }
+    Ok(texts)
 }
 
 #[derive(Default)]

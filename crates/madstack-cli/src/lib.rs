@@ -1,4 +1,4 @@
-//! The `madstack` program.
+//! The `madstack` program. It is a library only so that fuzz targets can link it, and has no API.
 #![forbid(unsafe_code)]
 
 mod capture;
@@ -20,6 +20,9 @@ use crate::commands::{
     connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports, query, run,
     stats,
 };
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use crate::commands::{daemon::print_config, decode::print_all_views};
 
 /// InfiniBand's connection manager and management datagrams, in userspace.
 #[derive(Debug, Parser)]
@@ -67,7 +70,8 @@ enum Command {
     Counters(counters::Args),
 }
 
-fn main() -> ExitCode {
+#[doc(hidden)]
+pub fn main() -> ExitCode {
     let program = Program::parse();
     if !matches!(program.command, Command::Daemon(_)) {
         logging::start_for_command(program.verbose);

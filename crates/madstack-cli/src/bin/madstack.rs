@@ -1,0 +1,5 @@
+//! The `madstack` program.
+
+fn main() -> std::process::ExitCode {
+    madstack_cli::main()
+}
