@@ -53,6 +53,12 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn values_at_the_edges_are_printed_so_that_they_read_back() {
+    let text = printed("timers.mra = 2h\nmetrics.file = \"/a\\u007f\"", "");
+    assert_eq!(printed(&text, ""), text);
+}
+
+#[test]
 fn flags_win() {
     let file = "vendor_class = 10\nmetrics.address = \"127.0.0.1:1\"\nmetrics.file = \"/a\"";
     let text = printed(file, "--beside-kernel --metrics-address [::1]:2 --metrics-file /b");

@@ -116,7 +116,11 @@ pub(super) const KEYS: &[Key] = &[
             it.settings.stack.cm.mra_timeout = TimeoutExp::at_least(time(text, TWO_HOURS)?);
             Ok(())
         },
-        show: |it| format!("\"{}ms\"", it.settings.stack.cm.mra_timeout.duration().as_millis()),
+        // Rounding up can pass the limit, and what is printed must read back.
+        show: |it| {
+            let time = it.settings.stack.cm.mra_timeout.duration().min(TWO_HOURS);
+            format!("\"{}ms\"", time.as_millis())
+        },
     },
     timer!("timers.drep_grace", MINUTE, stack.cm.drep_grace),
     timer!("timers.deadline", WEEK, stack.cm.default_deadline),
@@ -217,7 +221,7 @@ fn address_map(choices: &mut Choices, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// A string of JSON is one of TOML too.
+/// A string of JSON is one of TOML too, but for a raw DEL.
 fn quoted(text: impl fmt::Display) -> String {
-    serde_json::Value::from(text.to_string()).to_string()
+    serde_json::Value::from(text.to_string()).to_string().replace('\x7f', "\\u007f")
 }
