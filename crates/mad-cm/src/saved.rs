@@ -112,10 +112,23 @@ impl Cm {
     }
 
     /// Takes a saved connection on under its old ID, and repeats its unanswered message at once.
-    /// If its port has gone, it ends. `None` if the ID is in use.
+    /// If its port has gone, it ends. `None` if the ID is in use, or if the copy lacks the message
+    /// that its state waits on, so that no timer would ever end it.
     pub fn restore(&mut self, now: Instant, saved: Saved) -> Option<CommId> {
         let Saved { state, sides: (local, remote), peer, .. } = saved;
         let id = Some(local.id).filter(|&id| self.state(id).is_none())?;
+        let awaited = match state {
+            State::ReqSent => Some(MessageKind::Req),
+            State::RepSent => Some(MessageKind::Rep),
+            State::DreqSent => Some(MessageKind::Dreq),
+            _ => None,
+        };
+        let unanswered = saved
+            .unanswered
+            .and_then(|(kind, bytes, left)| Some((kind, Mad::from_bytes(&bytes)?, left)));
+        if unanswered.map(|(kind, ..)| kind) != awaited {
+            return None;
+        }
         let schedule = Schedule::new(saved.intervals.0, saved.retries);
         if let Some((space, address)) = saved.source.filter(|_| saved.served.is_none()) {
             self.source_ports.hold((space, address.port()));
@@ -159,9 +172,7 @@ impl Cm {
             self.drop_with_port(now, id);
         } else if state == State::Timewait {
             self.timewait.add(id, timewait_ends);
-        } else if let Some((kind, bytes, left)) = saved.unanswered
-            && let Some(mad) = Mad::from_bytes(&bytes)
-        {
+        } else if let Some((kind, mad, left)) = unanswered {
             self.outbox.ask(now, id, Question { to: peer, kind, mad, schedule }, Some(left));
         }
         Some(id)

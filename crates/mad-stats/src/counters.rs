@@ -57,7 +57,8 @@ impl AddAssign<&Self> for Counters {
         add_each(&mut self.cm_rx_duplicates.0, &other.cm_rx_duplicates.0);
         add_each(&mut self.cm_timeouts.0, &other.cm_timeouts.0);
         add_each(&mut self.drops.0, &other.drops.0);
-        self.transaction_timeouts += other.transaction_timeouts;
+        self.transaction_timeouts =
+            self.transaction_timeouts.saturating_add(other.transaction_timeouts);
         self.connect_time.add(&other.connect_time);
     }
 }

@@ -65,7 +65,7 @@ impl DropCounts {
 
     /// The sum over all reasons.
     pub fn total(&self) -> u64 {
-        self.0.iter().sum()
+        crate::sum(&self.0)
     }
 }
 

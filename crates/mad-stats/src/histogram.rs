@@ -39,7 +39,7 @@ impl Histogram {
 
     /// How many times there are.
     pub fn count(&self) -> u64 {
-        self.buckets.iter().sum()
+        crate::sum(&self.buckets)
     }
 
     /// Their sum.
@@ -50,7 +50,7 @@ impl Histogram {
     /// Each bound, and how many times were no longer than it.
     pub fn cumulative(&self) -> impl Iterator<Item = (Duration, u64)> {
         BOUNDS_US.into_iter().zip(self.buckets).scan(0, |so_far, (bound, count)| {
-            *so_far += count;
+            *so_far = count.saturating_add(*so_far);
             Some((Duration::from_micros(bound), *so_far))
         })
     }

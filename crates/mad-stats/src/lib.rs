@@ -27,8 +27,13 @@ pub use drops::{DropCounts, DropReason};
 pub use histogram::Histogram;
 pub use messages::MessageCounts;
 
+/// Counts also come from a journal or a socket, so no sum may overflow.
+fn sum(counts: &[u64]) -> u64 {
+    counts.iter().fold(0, |sum, count| sum.saturating_add(*count))
+}
+
 fn add_each(sums: &mut [u64], counts: &[u64]) {
-    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
 }
 
 /// Reads a map of counts. Names that it lacks count zero, and others are ignored.

@@ -18,7 +18,7 @@ impl MessageCounts {
 
     /// The sum over all kinds.
     pub fn total(&self) -> u64 {
-        self.0.iter().sum()
+        crate::sum(&self.0)
     }
 }
 

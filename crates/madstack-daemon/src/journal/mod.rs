@@ -159,7 +159,7 @@ fn read(path: &Path, take: &mut impl FnMut(Record)) -> Result<(), Error> {
         let mut deserializer = rmp_serde::Deserializer::from_read_ref(&bytes).with_human_readable();
         let is_whole = length <= MAX_RECORD && crc32fast::hash(&bytes) == crc;
         match is_whole.then(|| Record::deserialize(&mut deserializer)) {
-            Some(Ok(record)) => take(record),
+            Some(Ok(record)) if record.is_plausible() => take(record),
             _ => {
                 tracing::warn!("{path:?} is damaged; connections after that point are lost");
                 break;

@@ -28,6 +28,18 @@ pub(crate) enum Record {
     EntryGone(SessionId, Handle),
 }
 
+impl Record {
+    /// Whether its numbers leave room to count on. No daemon lives to write one that does not.
+    pub(super) fn is_plausible(&self) -> bool {
+        const MOST: u64 = 1 << 62;
+        match self {
+            Self::Progress { arrival, .. } => arrival.is_multiple_of(2) && *arrival < MOST,
+            Self::Session(id, _) => *id < MOST,
+            _ => true,
+        }
+    }
+}
+
 /// Whose a session is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Owner {

@@ -79,9 +79,15 @@ impl Bench {
         for _ in 0..2 {
             // The first time, a request may still be on its way to a listener.
             for client in &mut self.clients {
-                let closes =
-                    client.open.iter().flat_map(|&handle| frame(&Request::Close { handle }));
-                client.write(&closes.collect::<Vec<_>>());
+                let (is_exact, mut frames) = (client.is_exact, Vec::new());
+                for handle in client.open.clone() {
+                    // A client that has returned asks whether the successor knows each handle.
+                    let check = (!is_exact).then(|| frame(&Request::Check { handle }));
+                    frames.extend(
+                        [frame(&Request::Close { handle }), check.unwrap_or_default()].concat(),
+                    );
+                }
+                client.write(&frames);
             }
             self.run_for(Duration::ZERO);
             self.fabric.settle();
