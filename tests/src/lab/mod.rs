@@ -21,6 +21,7 @@
 //! | `load-module NAME...` | Loads `veth`, `macvlan`, `dummy`, `8021q` or `tun` |
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
+//! | `requests accept PORT`, `requests ask ADDRESS PORT COUNT WINDOW` | Count the requests that a listener sees |
 //! | `sidr-peer serve PORT COUNT`, `sidr-peer ask ADDRESS PORT TEXT` | SIDR on the kernel's CM |
 //! | `rmpp-peer`, `rmpp-madstack` | Move long messages by the kernel's RMPP, and by ours |
 //! | `cm-script PORT`, `cm-puppet ADDRESS` | A scripted peer, and the program that it steers |

@@ -3,10 +3,11 @@
 //! Each module has its `Args` and a `run`, which prints Markdown on stdout.
 
 mod cm_alone;
-mod connect;
 mod daemon_memory;
 mod decode;
 mod discover;
+mod job_start;
+mod lab;
 mod memory;
 mod sim_daemon;
 mod soak;
@@ -21,19 +22,26 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 /// What runs when no name is given.
-const DEFAULT: &[&str] = &["core", "daemon-memory", "connect", "discover"];
+const DEFAULT: &[&str] =
+    &["core", "daemon-memory", "connect", "loss", "storm", "ghosts", "discover", "job-start"];
 
 /// Measures madstack beside its peers, and prints the tables as Markdown.
 ///
 /// `tests/run bench` builds this, and the programs that it times. Several names run in turn, each
-/// with its defaults. Options need a single name. With no name, all run but `decode` and `soak`.
+/// with its defaults. Options need a single name. With no name, all run but `bandwidth`,
+/// `decode` and `soak`.
 #[derive(Parser)]
 #[command(name = "bench", override_usage = "bench [NAME]...\n       bench NAME [OPTIONS]")]
 #[command(subcommand_help_heading = "Names")]
 enum Bench {
     Core(cm_alone::Args),
     DaemonMemory(daemon_memory::Args),
-    Connect(connect::Args),
+    JobStart(job_start::Args),
+    Connect(lab::connect::Args),
+    Loss(lab::loss::Args),
+    Storm(lab::storm::Args),
+    Ghosts(lab::ghosts::Args),
+    Bandwidth(lab::bandwidth::Args),
     Discover(discover::Args),
     Decode(decode::Args),
     Soak(soak::Args),
@@ -44,7 +52,12 @@ impl Bench {
         match self {
             Self::Core(args) => cm_alone::run(args),
             Self::DaemonMemory(args) => daemon_memory::run(args),
-            Self::Connect(args) => connect::run(args),
+            Self::JobStart(args) => job_start::run(args),
+            Self::Connect(args) => lab::connect::run(args),
+            Self::Loss(args) => lab::loss::run(args),
+            Self::Storm(args) => lab::storm::run(args),
+            Self::Ghosts(args) => lab::ghosts::run(args),
+            Self::Bandwidth(args) => lab::bandwidth::run(args),
             Self::Discover(args) => discover::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Soak(args) => soak::run(args),
