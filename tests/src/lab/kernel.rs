@@ -50,14 +50,14 @@ impl fmt::Display for Kernel {
 }
 
 impl Kernel {
-    /// A folder with `vmlinuz` and `modules/`.
+    /// A folder with `vmlinux` and `modules/`.
     pub(super) fn fetch(self) -> Result<PathBuf> {
-        cache::folder(&cache::name_for(&format!("linux-{self}"), MODULES), |folder| {
+        cache::folder(&cache::name_for(&format!("vmlinux-{self}"), MODULES), |folder| {
             let tree = folder.join("package");
             cache::unpack_package(&self.package()?, &tree)?;
             let release = cache::only_entry(&tree.join("lib/modules"))?;
             let release = release.file_name().unwrap_or_default().to_string_lossy();
-            fs::rename(tree.join(format!("boot/vmlinuz-{release}")), folder.join("vmlinuz"))?;
+            decompress(&tree.join(format!("boot/vmlinuz-{release}")), &folder.join("vmlinux"))?;
             copy_modules(&tree, &release, &folder.join("modules"))?;
             Ok(fs::remove_dir_all(tree)?)
         })
@@ -76,6 +76,24 @@ impl Kernel {
             format!("apt offers no Linux {self}: the lab needs Debian 12, after `apt-get update`")
         })
     }
+}
+
+/// Takes the kernel proper out of a bzImage. Under emulation, each guest would spend seconds on that.
+fn decompress(image: &Path, to: &Path) -> Result<()> {
+    // The offsets are those of Linux's x86 boot protocol.
+    let payload = |bytes: &[u8]| {
+        let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+        let start = (usize::from(*bytes.get(0x1f1)?) + 1) * 512 + word(0x248)?;
+        // Its last four bytes give the full size, and are no part of the stream.
+        Some(bytes.get(start..start + word(0x24c)?.checked_sub(4)?)?.to_vec())
+    };
+    let payload = payload(&fs::read(image)?).context("Debian's kernel is no bzImage")?;
+    let program = if payload.starts_with(b"\xfd7zXZ") { "xz" } else { "zstd" };
+    let packed = tempfile::NamedTempFile::new()?;
+    fs::write(&packed, payload)?;
+    let mut unpack = tool(program);
+    unpack.args(["--decompress", "--stdout"]).arg(packed.path());
+    output(unpack.stdout(File::create(to)?)).map(drop)
 }
 
 /// Writes `NAME.order` for each of [`MODULES`], and `NAME.ko` for each module listed in those.

@@ -62,7 +62,7 @@ impl<'a> Machine<'a> {
         // Emulation works everywhere, also inside virtual machines whose /dev/kvm does not.
         // No cmpxchg16b: a guest has died with corrupt flags in the slab allocator that uses it.
         qemu.args(["-accel", "tcg", "-cpu", "max,-cx16", "-nodefaults", "-no-reboot"]);
-        qemu.args(["-display", "none", "-kernel"]).arg(self.kernel.join("vmlinuz"));
+        qemu.args(["-display", "none", "-kernel"]).arg(self.kernel.join("vmlinux"));
         qemu.arg("-initrd").arg(&self.image);
 
         let mut option = |name: &str, value: String| _ = qemu.arg(name).arg(value);
