@@ -48,7 +48,7 @@ fn assert_says(run: &Run, file: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| text.contains(part)), "{file} lacks one of {parts:?}:\n{text}");
 }
 
-/// How many messages of a kind were sent. A guest that stalls makes its peer repeat some.
+/// How many messages of a kind were sent. A slow answer makes its peer repeat some.
 pub(crate) fn first_sends(report: &Value, kind: &str) -> u64 {
     let count = |group: &str| report["counters"][group][kind].as_u64().unwrap();
     count("cm_tx_msgs") - count("cm_tx_retries")
@@ -113,9 +113,13 @@ fn a_signal_closes_every_connection(run: &Run) {
 }
 
 fn lookups_pass_in_both_roles(run: &Run) {
-    for file in ["kernel-serves.txt", "we-serve.txt"] {
-        assert_eq!(run.read(file), "asked: hello\nasked: refuse\n".repeat(2), "{file}");
-    }
+    let questions = ["asked: hello", "asked: refuse"].repeat(2);
+    assert_eq!(Vec::from_iter(run.read("we-serve.txt").lines()), questions);
+    // Linux forgets a lookup once it has answered, so an early repeat that crosses the answer is new.
+    let served = run.read("kernel-serves.txt");
+    let mut served = Vec::from_iter(served.lines());
+    served.dedup();
+    assert_eq!(served, questions);
     let answers = "refused with status 1: \n\
                    found qpn 0x4321 qkey 0x1234567: here\n\
                    refused with status 2: sorry\n";

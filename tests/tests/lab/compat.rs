@@ -146,8 +146,10 @@ fn unmodified_programs_run_in_both_roles_and_across_a_restart() {
 
     let [before, after] = ["before.json", "after.json"].map(|file| run.json(file));
     let received = |kind: &str| {
-        let count = |counters: &serde_json::Value| counters["cm_rx_msgs"][kind].as_u64().unwrap();
-        count(&after) - count(&before)
+        let growth = |group: &str| {
+            after[group][kind].as_u64().unwrap() - before[group][kind].as_u64().unwrap()
+        };
+        growth("cm_rx_msgs") - growth("cm_rx_duplicates")
     };
     assert_eq!([received("req"), received("dreq"), received("rej")], [1, 1, 0], "{run}");
     tshark::assert_no_malformed_mad(&run.pcap());

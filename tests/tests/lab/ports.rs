@@ -55,11 +55,12 @@ connect-each --from $SELF $PEER:7471 >bound.txt
 ip route del $PEER dev veth0
 
 # An ARP request is lost before the REQ, and one before the DREQ. Asking needs no privilege.
+# An early repeat would hide the loss of a MAD.
 lose_arp() { ip neighbour flush dev eth0; loss 100; }
 mend() { until [[ $(ip neighbour show $PEER) ]]; do kill -0 $!; done; loss 0; }
 chmod 666 /dev/infiniband/umad*
 lose_arp
-$nobody madstack ping $PEER:7471 --hold 1m --json >lost-arp.json &
+$nobody madstack ping $PEER:7471 --hold 1m --timers linux --json >lost-arp.json &
 mend
 meet held
 lose_arp

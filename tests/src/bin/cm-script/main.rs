@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use self::link::Link;
 use self::table::{Cell, Stimulus};
 
-/// How many cells are under way at a time. Seven of them wait for the retries to be used up.
+/// How many cells are under way at a time. Six of them wait for the retries to be used up.
 const WORKERS: usize = 24;
 
 #[derive(Parser)]

@@ -63,11 +63,26 @@ fn first_mra(cell: Cell) -> TimeoutExp {
     if cell.stimulus == Stimulus::Silence { TIMEOUT } else { LONG }
 }
 
+/// Linux sends an MRA only in answer to a second try, so we do too. Before that, it would depend on
+/// the race with an early repeat how long madstack waits.
+fn outwait_first_try(peer: &mut Peer, cell: Cell) -> Result<()> {
+    if had_mra(cell.state) || (cell.state.is_asking() && cell.stimulus == Stimulus::Mra) {
+        peer.listen(TIMEOUT.duration() * 5 / 4, |_| false);
+        peer.settle()?;
+    }
+    Ok(())
+}
+
+fn had_mra(state: State) -> bool {
+    matches!(state, State::MraReqRcvd | State::MraRepRcvd)
+}
+
 fn be_asked(peer: &mut Peer, cell: Cell) -> Result<()> {
     // The ACK timeout lengthens each of the REQ's waits, so it is short unless timewait needs it.
     let ends_before_rep = cell.state.is_asking() && cell.stimulus == Stimulus::StaleRej;
     peer.call(&format!("connect {}", if ends_before_rep { 24 } else { SHORT.get() }))?;
     peer.expect(MessageKind::Req)?;
+    outwait_first_try(peer, cell)?;
     match cell.state {
         State::ReqSent => return Ok(()),
         State::MraReqRcvd => return peer.send_mra(first_mra(cell)),
@@ -95,6 +110,7 @@ fn ask(peer: &mut Peer, cell: Cell) -> Result<()> {
     }
     peer.call("accept")?;
     peer.expect(MessageKind::Rep)?;
+    outwait_first_try(peer, cell)?;
     match cell.state {
         State::RepSent => Ok(()),
         State::MraRepRcvd => peer.send_mra(first_mra(cell)),
@@ -122,12 +138,11 @@ fn close(peer: &mut Peer, state: State) -> Result<()> {
 }
 
 fn prod(peer: &mut Peer, cell: Cell) -> Result<()> {
-    let had_mra = matches!(cell.state, State::MraReqRcvd | State::MraRepRcvd);
     match cell.stimulus {
         Stimulus::Nothing | Stimulus::Silence => Ok(()),
         Stimulus::Req => peer.send_req(),
         // If a second MRA counts, the repeats begin again.
-        Stimulus::Mra => peer.send_mra(if had_mra { SHORT } else { LONG }),
+        Stimulus::Mra => peer.send_mra(if had_mra(cell.state) { SHORT } else { LONG }),
         Stimulus::Rej => peer.send_rej(RejReason::CONSUMER),
         Stimulus::StaleRej => peer.send_rej(RejReason::STALE_CONNECTION),
         Stimulus::Rep => peer.send_rep(),
@@ -142,8 +157,8 @@ fn prod(peer: &mut Peer, cell: Cell) -> Result<()> {
 fn answers_by_repeating(link: &Link, cell: Cell) -> Result<bool> {
     // Many bursts at once could overrun a receive queue.
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap();
     let mut peer = enter(link, cell)?;
+    let _turn = TURN.lock().unwrap();
     let copies = peer.copies;
     (0..BURST).try_for_each(|_| prod(&mut peer, cell))?;
     peer.settle()?;

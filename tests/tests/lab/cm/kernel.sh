@@ -52,10 +52,12 @@ WHILE_CONNECTED="! rate client $PEER 7472 1 1 2>rejected.err && meet held && mee
     rate client "$PEER" 7473 20 4
 end_step listen-stopped
 
-sidr-peer serve 7474 4 >kernel-serves.txt &
+stdbuf -oL sidr-peer serve 7474 100 >kernel-serves.txt &
 wait-for-listener 7474
 meet listening
-wait $!
+meet asked
+kill $!
+wait $! || true
 meet listening
 for address in "$PEER" "$PEER6"; do
     sidr-peer ask "$address" 7475 hello

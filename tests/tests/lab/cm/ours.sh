@@ -20,7 +20,7 @@ end_step() { meet ended && meet counted; }
 uname -r >release
 
 # The other guest has no CM yet.
-fails silent madstack ping "$PEER:7471" --timeout 100ms --retries 2
+fails silent madstack ping "$PEER:7471" --timeout 100ms --retries 2 --timers linux
 fails too-long madstack ping "$PEER:7471" --private-data "$(printf %057d 0)"
 
 server >server.txt &
@@ -66,6 +66,7 @@ for address in "$PEER" "$PEER6"; do
     sidr ask "$address" 7474 hello
     sidr ask "$address" 7474 refuse
 done >we-ask.txt
+meet asked
 sidr serve 7474 4 >we-serve.txt 2>sidr.err &
 wait-for-text sidr.err listening
 meet listening
