@@ -30,7 +30,12 @@ impl Outbox {
     pub(super) fn try_now(&mut self, now: Instant, id: CommId) {
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
         let (kind, schedule) = (entry.question.kind, entry.question.schedule);
-        let wait = jittered(schedule.interval(), 16, self.jitter_seed, (id, entry.tries));
+        let wait = match self.profile {
+            TimerProfile::Adaptive => {
+                jittered(schedule.interval(), 16, self.jitter_seed, (id, entry.tries))
+            }
+            TimerProfile::Linux => schedule.interval(),
+        };
         entry.tries += 1;
         entry.next_try = now + wait;
         if entry.tries == 1 {

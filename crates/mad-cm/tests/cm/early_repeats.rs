@@ -1,5 +1,7 @@
 //! The adaptive timers: what is repeated before its interval is over, and what is not.
 
+use std::collections::HashSet;
+
 use crate::harness::*;
 
 /// Both ends answer at once, and each message takes `one_way`. Each end has measured the other.
@@ -108,7 +110,10 @@ fn a_dead_peer_gets_8_early_repeats_and_then_all_the_time_that_the_req_promises(
     net.run_out();
     let silence = net.hosts[A].silence(a);
     assert_eq!(silence.tries, 16 + 8);
-    assert!(silence.waited >= 16 * (exp(20) + exp(17)));
+    let (interval, tries) = (exp(20) + exp(17), &net.wire.gaps(Kind::Req)[9..]);
+    assert!(tries.iter().all(|gap| (interval..=interval + interval / 16).contains(gap)));
+    assert_eq!(tries.iter().collect::<HashSet<_>>().len(), 14, "each has its own jitter");
+    assert!(silence.waited >= 16 * interval);
 }
 
 #[test]

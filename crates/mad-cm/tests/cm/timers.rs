@@ -1,7 +1,5 @@
 //! The timer and the retries of each waiting state, deadlines, and the MRA.
 
-use std::collections::HashSet;
-
 use crate::harness::*;
 
 /// The requester adds the round trip of a RoCE path to the timeout.
@@ -23,8 +21,7 @@ fn a_req_is_sent_16_times_and_then_given_up_without_a_word() {
     let a = net.connect();
     net.drain();
     let gaps = net.wire.gaps(Kind::Req);
-    assert_spaced(&gaps, 15, REQUESTER);
-    assert!(gaps.iter().collect::<HashSet<_>>().len() > 10, "there is no jitter");
+    assert_eq!(gaps, [REQUESTER; 15]);
     assert_eq!(net.wire.log.len(), 16);
     assert_eq!(net.story(A, a), "Closed(TimedOut REQ), Released");
     let silence = net.hosts[A].silence(a);

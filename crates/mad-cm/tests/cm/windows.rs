@@ -136,3 +136,26 @@ fn a_listener_with_a_short_queue_is_soon_sent_no_more_than_it_takes() {
     assert_eq!(net.hosts[A].established(), 3000);
     assert!(net.wire.overflows < 1000, "{}", net.wire.overflows);
 }
+
+#[test]
+fn callers_take_turns_in_a_peers_window() {
+    let mut net = Net::roce_with(|config| config.window = 1);
+    let mut asked = Vec::new();
+    let mut ask_as = |net: &mut Net, callers: &[u64]| {
+        for &caller in callers {
+            net.hosts[A].cm.queue_as(caller);
+            asked.push((net.connect(), caller));
+        }
+    };
+    let answer = |net: &mut Net, count| (0..count).for_each(|_| net.accept(net.hosts[B].newest()));
+    ask_as(&mut net, &[1, 1, 1, 1, 1, 1, 2, 2]);
+    answer(&mut net, 5);
+    // One that comes late joins the next round, and gets no credit for those that it missed.
+    ask_as(&mut net, &[3, 3, 1, 2]);
+    answer(&mut net, 6);
+    let caller_of = |req: &Packet| {
+        asked.iter().find(|(id, _)| *id == req.mad.body::<Req>().local_comm_id()).unwrap().1
+    };
+    let order: Vec<_> = net.wire.all(Kind::Req).map(caller_of).collect();
+    assert_eq!(order, [1, 1, 2, 1, 2, 1, 1, 3, 2, 1, 3, 1]);
+}
