@@ -88,9 +88,12 @@ impl Connections {
     }
 
     pub(crate) fn index(&mut self, id: CommId, remote: &Side) {
-        let [remote_id, remote_qpn] = Remote::id_and_qpn(remote);
-        self.by_remote_id.insert(remote_id, id);
-        self.by_remote_qpn.insert(remote_qpn, id);
+        self.index_id(id, remote);
+        self.by_remote_qpn.insert(Remote::new(remote.guid, remote.qpn.get()), id);
+    }
+
+    pub(crate) fn index_id(&mut self, id: CommId, remote: &Side) {
+        self.by_remote_id.insert(Remote::new(remote.guid, remote.id.0), id);
     }
 
     pub(crate) fn unindex(&mut self, id: CommId, remote: &Side) {

@@ -160,9 +160,12 @@ impl Cm {
         };
         let timewait_ends = now + connection.timewait();
         self.connections.insert(connection);
-        // The peer may have used a closed connection's queue pair again.
-        if state != State::ReqSent && !saved.told_closed {
-            self.connections.index(id, &remote);
+        match state {
+            State::ReqSent => {}
+            State::Timewait => self.remember(now, id, None),
+            // The peer may have used its queue pair again, but a late REQ is still a duplicate.
+            _ if saved.told_closed => self.connections.index_id(id, &remote),
+            _ => self.connections.index(id, &remote),
         }
         self.enter(now, id, state);
         if state == State::ReqReceived {

@@ -55,7 +55,22 @@ impl Cm {
         let Some(connection) = self.connections.get(id) else { return };
         let (state, remote) = (connection.state, connection.remote);
         let timewait_ends = now + connection.timewait();
-        let until = connection.peer_gives_up.max(timewait_ends);
+        self.remember(now, id, rej);
+        self.connections.unindex(id, &remote);
+        self.enter(now, id, State::Timewait);
+        // Before the REP, no queue pair can have sent anything.
+        if is_port_gone || matches!(state, State::ReqSent | State::ReqReceived) {
+            self.release(id);
+        } else {
+            self.timewait.add(id, timewait_ends);
+        }
+    }
+
+    /// Keeps the answer to a repeat of the peer's REQ or REP, for when the connection is gone.
+    pub(crate) fn remember(&mut self, now: Instant, id: CommId, rej: Option<Rej>) {
+        let Some(connection) = self.connections.get(id) else { return };
+        let remote = connection.remote;
+        let until = connection.peer_gives_up.max(now + connection.timewait());
         match (connection.role, rej) {
             (Role::Passive { service_id, .. }, _) => {
                 let answer = rej.map(|mut rej| {
@@ -71,14 +86,6 @@ impl Cm {
                 self.memory.keep(Late::Rep(id), None, Some(&rej.to_mad()), until);
             }
             (Role::Active { .. }, None) => {}
-        }
-        self.connections.unindex(id, &remote);
-        self.enter(now, id, State::Timewait);
-        // Before the REP, no queue pair can have sent anything.
-        if is_port_gone || matches!(state, State::ReqSent | State::ReqReceived) {
-            self.release(id);
-        } else {
-            self.timewait.add(id, timewait_ends);
         }
     }
 

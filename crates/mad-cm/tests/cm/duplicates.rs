@@ -303,3 +303,21 @@ fn a_rep_with_an_id_that_another_connection_has_is_dropped() {
     assert_eq!([old, a].map(|id| net.state(A, id).unwrap()), [State::Established, State::ReqSent]);
     assert_eq!(net.counters(A).drops[DropReason::WrongState], 1);
 }
+
+#[test]
+fn a_successor_knows_the_late_req_of_a_closing_connection() {
+    for (closers, answer) in [(&[A][..], ""), (&[A, B], "B:REJ10")] {
+        let mut net = Net::roce();
+        let ids: [CommId; 2] = net.established().into();
+        closers.iter().for_each(|&host| net.disconnect(host, ids[host]));
+        let saved = net.hosts[B].cm.save(net.now, ids[B]).unwrap();
+        net.hosts[B].restart(9, |_| {});
+        net.listen(B, service(B), 1);
+        net.call(B, |cm, now| cm.restore(now, saved));
+        assert_repeat(&mut net, Kind::Req, answer);
+        net.wait(secs(60));
+        assert_eq!(net.state(B, ids[B]), None);
+        assert_repeat(&mut net, Kind::Req, "B:REJ10");
+        net.drain();
+    }
+}
