@@ -5,6 +5,7 @@
 //! a file in `fuzz_targets/`, and files named `seed-*` in `corpus/NAME/`.
 
 mod choices;
+pub mod cm;
 #[cfg(feature = "programs")]
 pub mod daemon;
 pub mod dispatch;

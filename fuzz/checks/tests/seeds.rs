@@ -31,6 +31,7 @@ macro_rules! targets {
 }
 
 targets! {
+    cm,
     parse_mad,
     dispatch,
     rmpp,

@@ -20,6 +20,7 @@ mod lookups;
 mod ports;
 mod random;
 mod rejects;
+mod search;
 mod states;
 mod tables;
 mod teardown;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use mad_agent::Transmit;
+use mad_cm_check::describe;
 
 use super::*;
 
@@ -158,25 +159,5 @@ impl Host {
     #[track_caller]
     pub fn loaded(&self, id: CommId) -> &Result<Box<QpPath>, End> {
         find!(self, id, (_, EventKind::PathLoaded(outcome)) => outcome)
-    }
-}
-
-/// Such as `Closed(Rejected 28)`.
-fn describe(event: &EventKind) -> String {
-    let variant = |value: &dyn std::fmt::Debug| -> String {
-        format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect()
-    };
-    let end = |end: &End| match end {
-        End::Rejected(rejection) => format!("Rejected {}", rejection.reason.0),
-        End::LookupRefused(status, _) => format!("LookupRefused {}", status.0),
-        End::PathRefused(status, _) => format!("PathRefused {}", status.0),
-        End::TimedOut(silence) => format!("TimedOut {}", silence.message),
-        other => variant(other),
-    };
-    match event {
-        EventKind::Established(by) => format!("Established({})", variant(by)),
-        EventKind::Closed(why) => format!("Closed({})", end(why)),
-        EventKind::PathLoaded(Err(why)) => format!("PathLoaded({})", end(why)),
-        other => variant(other),
     }
 }

@@ -9,13 +9,13 @@ pub use std::time::Duration;
 
 pub use fixtures::*;
 pub use host::Host;
-pub use mad_agent::{Address, GidEntry, GidKind, Instant, Path, Port};
+pub use mad_agent::{Address, GidKind, Instant, Path, Port};
 pub use mad_cm::*;
 pub use mad_stats::{Counters, DropReason};
 pub use mad_wire::cm::MessageKind as Kind;
 pub use mad_wire::cm::*;
 pub use mad_wire::*;
-pub use wire::{Chaos, Packet, Wire};
+pub use wire::{Packet, Wire};
 
 pub const A: usize = 0;
 pub const B: usize = 1;

@@ -1,6 +1,7 @@
 //! What happens to a MAD between two hosts.
 
 use mad_agent::Transmit;
+use mad_cm_check::fabric::route;
 
 use super::*;
 
@@ -14,14 +15,6 @@ pub struct Packet {
     /// The host that has the address, and the sender as that host sees it.
     pub arrival: Option<(usize, Address)>,
     pub is_lost: bool,
-}
-
-/// Faults at random: each rate is in percent.
-pub struct Chaos {
-    pub rng: fastrand::Rng,
-    pub loss: u8,
-    pub duplication: u8,
-    pub max_delay_ms: u64,
 }
 
 /// Changes a MAD, and the delay of each of its copies.
@@ -38,7 +31,6 @@ struct Queue {
 #[derive(Default)]
 pub struct Wire {
     pub log: Vec<Packet>,
-    pub chaos: Option<Chaos>,
     pub latency: Duration,
     pub overflows: usize,
     faults: Vec<(Kind, usize, Fault)>,
@@ -84,16 +76,11 @@ impl Wire {
         now: Instant,
         from: usize,
         Transmit { to, mut mad, .. }: Transmit,
-        hosts: &[Host],
+        hosts: &[Host; 3],
     ) -> Vec<(Instant, Packet)> {
         let kind = Kind::from_attribute_id(mad.header.attribute_id()).unwrap();
-        let arrival = route(hosts, from, &to);
+        let arrival = route(&hosts.each_ref().map(|host| &host.ports[..]), from, &to);
         let mut copies = vec![self.latency];
-        if let Some(Chaos { rng, loss, duplication, max_delay_ms }) = &mut self.chaos {
-            let count =
-                usize::from(rng.u8(..100) >= *loss) + usize::from(rng.u8(..100) < *duplication);
-            copies = (0..count).map(|_| ms(rng.u64(..=*max_delay_ms))).collect();
-        }
         let applies = |(of, count, _): &&mut (Kind, usize, Fault)| *of == kind && *count > 0;
         if let Some((_, count, fault)) = self.faults.iter_mut().find(applies) {
             *count -= 1;
@@ -150,27 +137,4 @@ impl Wire {
     pub fn last<M: CmMessage>(&self) -> M {
         *self.last_packet(M::KIND).mad.body()
     }
-}
-
-/// Finds the receiver, and makes the address that umad would give it.
-fn route(hosts: &[Host], from: usize, to: &Address) -> Option<(usize, Address)> {
-    let source = hosts[from].ports.iter().find(|port| port.id == to.port)?;
-    let has_address = |port: &Port| match port.is_roce() {
-        true => to.grh.is_some_and(|grh| port.find_gid(grh.remote).is_some()),
-        false => to.lid.0 >> port.lmc == port.lid.0 >> port.lmc,
-    };
-    let (host, port) = hosts.iter().enumerate().find_map(|(index, host)| {
-        Some((index, host.ports.iter().find(|port| has_address(port))?))
-    })?;
-    let mut sender = match to.grh {
-        Some(grh) => Address::global(port.id, port.find_gid(grh.remote)?, grh.local.gid),
-        None => Address::new(port.id, Lid(0)),
-    };
-    sender.pkey_index = port.pkey_index(source.pkeys[usize::from(to.pkey_index)])?;
-    if !port.is_roce() {
-        sender.lid = Lid(source.lid.0 | u16::from(to.path_bits));
-        (sender.sl, sender.path_bits) = (to.sl, port.path_bits(to.lid));
-        sender.grh.iter_mut().for_each(|grh| grh.hop_limit = 255);
-    }
-    Some((host, sender))
 }
