@@ -10,7 +10,8 @@ use super::{Guest, Lab};
 use crate::process::{output, tool};
 use crate::{cache, paths};
 
-const C_PROGRAMS: &[&str] = &["cm-puppet", "rate", "requests", "rmpp-peer", "sidr-peer", "walk-rdmacm"];
+const C_PROGRAMS: &[&str] =
+    &["cm-puppet", "rate", "requests", "rmpp-peer", "sidr-peer", "walk-rdmacm"];
 const FOLDERS: &[&str] = &["busybox", "dev", "etc", "proc", "root", "run", "sys", "tmp", "usr"];
 
 /// Builds the image in `scratch`, and returns its path.
