@@ -110,9 +110,8 @@ pub(super) fn block(
             break false;
         }
         waits = waits.saturating_add(1);
-        // Nothing could wake a caller from the `poll` of ibsim's preload.
-        if waits >= WAITS_BEFORE_VOLUNTEERING && !reactor.is_preloaded() && relay.volunteer(&thread)
-        {
+        // Under ibsim's preload, another thread's wake reaches a driving caller up to 10 ms late.
+        if waits >= WAITS_BEFORE_VOLUNTEERING && relay.volunteer(&thread) {
             caller.is_lapping.store(true, Ordering::SeqCst);
             let now = caller.is_woken.load(Ordering::SeqCst).then_some(Instant::ZERO);
             if !reactor.lap(now.or(deadline)) {
