@@ -25,6 +25,11 @@ fn a_mad_is_found_behind_each_kind_of_header() {
         (1, format!("{MACS} 88a8 0001 8100 6002 0800 {ipv4}"), v4),
         (1, format!("{MACS} 0800 46{} 01010101 {UDP}", &IPV4[2..]), v4),
         (1, format!("{MACS} 86dd 60000000 01280040 {GIDS} 11000104 00000000 {UDP}"), v6),
+        (1, format!("{MACS} 86dd 60000000 01282c40 {GIDS} 11000000 00000001 {UDP}"), v6),
+        (1, format!("{MACS} 86dd 60000000 012c3340 {GIDS} 11010000 00000001 00000001 {UDP}"), v6),
+        (1, format!("{MACS} 8847 00010040 00020140 {ipv4}"), v4),
+        (1, format!("{MACS} 013c aaaa03000000 0800 {ipv4}"), v4),
+        (101, tunnel("11", "c00017c1 00000000 01006558 00000100 01020300"), v4),
         (0x4400_0001, format!("{MACS} 0800 {ipv4}"), v4),
         (113, format!("0004 0001 0006 0200000000010000 0800 {ipv4}"), v4),
         (276, format!("8915 0000 00000002 0001 04 06 0200000000010000 {grh}"), v1),
@@ -42,6 +47,14 @@ fn a_mad_is_found_behind_each_kind_of_header() {
         let envelope = found.envelope.unwrap();
         let seen = format!("{} {} {}", envelope.carrier, envelope.source, envelope.destination);
         assert_eq!((&*seen, found.mad, found.length), (way, mad(), 256), "{headers}");
+    }
+}
+
+#[test]
+fn an_erf_file_may_begin_with_padding_or_bare_ip() {
+    let ip = format!("0000008001000000 16040144 00000134 {IPV4} {UDP}");
+    for headers in [format!("0000008001000000 30040010 00000000 {ip}"), ip] {
+        assert_eq!(only_mad(&packet(&headers)).mad, mad());
     }
 }
 

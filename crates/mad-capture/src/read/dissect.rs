@@ -19,18 +19,36 @@ pub(super) const LINK_COOKED_V2: u16 = 276;
 
 pub(super) const ERF_PADDING: u8 = 48;
 const ERF_ETHERNET: u8 = 2;
+const ERF_IPV4: u8 = 22;
+const ERF_IPV6: u8 = 23;
 const ERF_INFINIBAND_LINK: u8 = 25;
 const ERF_METADATA: u8 = 27;
 
 const VXLAN_PORT: u16 = 4789;
+const GENEVE_PORT: u16 = 6081;
+/// The EtherType of a tunnel that carries whole Ethernet frames.
+const ETHER_BRIDGED: u16 = 0x6558;
 const UD_SEND_WITH_IMMEDIATE: u8 = 0x65;
 
 /// ERF has no signature, but no text has these control characters.
 pub(super) fn looks_like_erf(start: &[u8]) -> bool {
     let Some(header) = start.first_chunk::<ERF_HEADER_SIZE>() else { return false };
     let size = usize::from(u16::from_be_bytes([header[10], header[11]]));
-    matches!(header[8] & 0x7f, ERF_ETHERNET | ERF_INFINIBAND | ERF_INFINIBAND_LINK | ERF_METADATA)
-        && (ERF_HEADER_SIZE..0x2000).contains(&size)
+    let is_known = matches!(
+        header[8] & 0x7f,
+        ERF_ETHERNET
+            | 11
+            | 16
+            | 20
+            | ERF_INFINIBAND
+            | ERF_IPV4
+            | ERF_IPV6
+            | ERF_INFINIBAND_LINK
+            | ERF_METADATA
+    );
+    // Padding's type is the digit 0, so its flags and its count of losses must tell.
+    let is_padding = header[8] == ERF_PADDING && header[9] < 8 && header[12..14] == [0, 0];
+    (is_known || is_padding) && (ERF_HEADER_SIZE..0x2800).contains(&size)
 }
 
 /// `is_snapped` says that the packet was longer than `data`.
@@ -133,7 +151,7 @@ impl Walk<'_> {
             ERF_INFINIBAND => Layer::LocalRoute,
             // Ethernet, plain and in three coloured forms.
             ERF_ETHERNET | 11 | 16 | 20 => self.then(2, Layer::Ethernet)?,
-            22 | 23 => Layer::Ip,
+            ERF_IPV4 | ERF_IPV6 => Layer::Ip,
             ERF_INFINIBAND_LINK => return Err(Traffic::LinkControl),
             ERF_METADATA => return Err(Traffic::Metadata),
             _ => return Err(Traffic::OtherErf),
@@ -151,6 +169,14 @@ impl Walk<'_> {
             }
             // VLAN tags, inner and outer.
             0x8100 | 0x88a8 | 0x9100 => self.ether_type_after(2),
+            ETHER_BRIDGED => Ok(Layer::Ethernet),
+            // MPLS, whose last label is marked.
+            0x8847 => match self.take::<4>()?[2] & 1 {
+                0 => Ok(Layer::EtherType(kind)),
+                _ => Ok(Layer::Ip),
+            },
+            // A length, and then LLC and SNAP.
+            ..=1500 if self.rest.starts_with(&[0xaa, 0xaa, 3, 0, 0, 0]) => self.ether_type_after(6),
             0x0806 => Err(Traffic::Arp),
             _ => Err(Traffic::OtherEthernet),
         }
@@ -190,6 +216,16 @@ impl Walk<'_> {
                 let [next, more, ..] = self.take::<8>()?;
                 self.then(8 * usize::from(more), Layer::IpProtocol(next))
             }
+            // Of IPv6's fragments, only the first has the next header.
+            44 => match self.take::<8>()? {
+                [next, _, 0, 0..8, ..] => Ok(Layer::IpProtocol(next)),
+                _ => Err(Traffic::OtherIp),
+            },
+            // The authentication header.
+            51 => {
+                let [next, words, ..] = self.take::<8>()?;
+                self.then(4 * usize::from(words), Layer::IpProtocol(next))
+            }
             4 | 41 => Ok(Layer::Ip),
             47 => self.gre(),
             6 => Err(Traffic::Tcp),
@@ -201,6 +237,11 @@ impl Walk<'_> {
     fn udp(&mut self) -> Step {
         match (self.short()?, self.short()?) {
             (_, VXLAN_PORT) => self.then(4 + 8, Layer::Ethernet),
+            (_, GENEVE_PORT) => {
+                let [_, _, _, _, options, _, high, low, ..] = self.take::<12>()?;
+                let next = Layer::EtherType(u16::from_be_bytes([high, low]));
+                self.then(4 * usize::from(options & 0x3f), next)
+            }
             (_, ROCE_PORT) | (ROCE_PORT, _) => {
                 self.envelope.carrier = GidKind::RoceV2;
                 self.then(4, Layer::Transport)
@@ -216,7 +257,6 @@ impl Walk<'_> {
         let (flags, kind) = (self.short()?, self.short()?);
         self.skip(4 * (flags & CHECKSUM_KEY_SEQUENCE).count_ones() as usize)?;
         match kind {
-            0x6558 => Ok(Layer::Ethernet),
             // ERSPAN: type I has no header, and type III may have two.
             0x88be => self.then(if flags & SEQUENCE == 0 { 0 } else { 8 }, Layer::Ethernet),
             0x22eb => {

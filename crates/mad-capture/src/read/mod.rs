@@ -78,6 +78,11 @@ impl<'a> Reader<'a> {
         Ok(Self { input, state, frames: 0 })
     }
 
+    /// Whether the one frame that is still to come is from a hex dump.
+    pub fn is_hex_dump(&self) -> bool {
+        matches!(self.state, State::Dump(_))
+    }
+
     /// Whether all that has come is used up, so that the next frame may take a while.
     pub fn is_drained(&self) -> bool {
         self.input.is_drained()

@@ -245,7 +245,10 @@ impl Interface {
 
     fn time(&self, ticks: u64) -> Option<Duration> {
         let rate = self.ticks_per_second?;
-        let nanos = u128::from(ticks % rate) * NANOS_PER_SECOND / u128::from(rate);
+        let nanos = match (ticks % rate).checked_mul(NANOS_PER_SECOND as u64) {
+            Some(product) => product / rate,
+            None => (u128::from(ticks % rate) * NANOS_PER_SECOND / u128::from(rate)) as u64,
+        };
         Some(Duration::new((ticks / rate).checked_add_signed(self.offset_seconds)?, nanos as u32))
     }
 }
