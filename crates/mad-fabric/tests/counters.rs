@@ -111,6 +111,45 @@ fn every_switch_port_and_every_cabled_adapter_port_is_read() {
 }
 
 #[test]
+fn a_sweep_of_errors_reads_a_switchs_ports_only_if_their_sum_has_one_or_fails() {
+    let with_sum =
+        |capabilities: Capabilities| Capabilities(capabilities.0 | Capabilities::ALL_PORT_SELECT.0);
+    // The switch's port 7 may have an error. Each of the two adapter ports takes 3 or 2 requests.
+    for (capabilities, has_error, has_sum, requests) in [
+        (with_sum(WIDE), false, true, 2 + 6),
+        (with_sum(NEW), false, true, 2 + 4),
+        (with_sum(WIDE), true, true, 2 + 74 + 6),
+        (with_sum(NEW), true, true, 2 + 37 + 4),
+        (with_sum(NEW), true, false, 2 + 37 + 4),
+        (NEW, true, true, 1 + 37 + 4),
+    ] {
+        let (fabric, mut asked) = (fabric(), 0);
+        let (readings, _) = run(sweep_of(fabric.clone()).only_errors(), |request| {
+            asked += 1;
+            let mut mad = answer(&fabric, capabilities, request)?;
+            let port = request.mad.attribute::<PortCounters>().port_select();
+            let count = |name| match name {
+                "port_rcv_errors" => u64::from(has_error && matches!(port, 7 | 0xff)),
+                "port_xmit_data" | "port_xmit_wait" => 5,
+                _ => 0,
+            };
+            if mad.carries::<PortCounters>() {
+                mad.attribute_mut::<PortCounters>().set_counters(count);
+            } else if mad.carries::<PortCountersExtended>() {
+                mad.attribute_mut::<PortCountersExtended>().set_counters(count);
+            }
+            (has_sum || port != 0xff).then_some(mad)
+        });
+        let faulty = usize::from(has_error);
+        assert_eq!(complete_ports(&readings), [(1, 7)][..faulty]);
+        assert_eq!((asked, readings.clean_ports), (requests, Some(39 - faulty)));
+        let text = readings.to_string();
+        assert!(text.ends_with(&format!("Ports with errors: {faulty} of 39\n")), "{text}");
+        assert_eq!(text.matches("port_").count(), faulty, "{text}");
+    }
+}
+
+#[test]
 fn each_counter_comes_once_in_its_widest_form() {
     for (capabilities, count, data, downed, saturated) in [
         (OLD, 16, u32::MAX.into(), 255, json!(["link_downed_counter", "port_xmit_data"])),

@@ -122,6 +122,26 @@ fn one_port_is_the_local_one_or_is_named_by_lid_or_guid() {
 }
 
 #[test]
+fn a_sweep_of_errors_names_the_ports_that_ibqueryerrors_names() {
+    let sim = routed_tree();
+    let host = sim.on("host-1-0-0");
+    let (status, report) = counters(host, &["--errors"]);
+    assert_eq!((status, &report["clean_ports"]), (Some(0), &json!(TREE_PORTS)));
+
+    let faulty = [("leaf-3-1", 4), ("host-0-0-1", 1)];
+    for (name, port) in faulty {
+        sim.console(&format!(r#"PerformanceSet "{name}"[{port}] PortCounters.PortRcvErrors=7"#));
+    }
+    let theirs = host.command("ibqueryerrors").arg("--skip-sl").output().unwrap().stdout;
+    let (theirs, ours) = (String::from_utf8(theirs).unwrap(), counters(host, &["--errors"]).1);
+    assert!(theirs.contains(" 2 ports have errors") && ports(&ours).len() == 2, "{theirs}{ours}");
+    for (name, port) in faulty {
+        assert!(theirs.contains(&format!("port {port}: [PortRcvErrors == 7]")), "{theirs}");
+        assert_eq!(find(&ours, name, port)["counters"]["port_rcv_errors"], 7);
+    }
+}
+
+#[test]
 fn zeros_saturation_and_odd_descriptions_show_in_every_form() {
     let sim = Ibsim::start(ODD);
     let host = sim.on("host");

@@ -1,7 +1,7 @@
 //! The questions for one LID, in order: what its performance agent can do, who the node is, and
 //! then each port's counters.
 
-use mad_wire::pma::{Capabilities, ClassPortInfo, PortCounters, PortCountersExtended};
+use mad_wire::pma::{ALL_PORTS, Capabilities, ClassPortInfo, PortCounters, PortCountersExtended};
 use mad_wire::smp::{NodeDescription, NodeInfo, NodeType};
 use mad_wire::{Attribute, AttributeId, Layout, Lid, Mad, Method, Status};
 
@@ -25,6 +25,10 @@ pub(super) enum Question {
     Class,
     Node,
     Description,
+    /// The sum of all ports, in the attribute that has the error counters.
+    Sum {
+        is_extended: bool,
+    },
     Basic(usize),
     Extended(usize),
 }
@@ -35,8 +39,12 @@ impl Question {
             Self::Class => (<ClassPortInfo as Attribute>::ID, ClassPortInfo::NAME),
             Self::Node => (NodeInfo::ID, NodeInfo::NAME),
             Self::Description => (NodeDescription::ID, NodeDescription::NAME),
-            Self::Basic(_) => (PortCounters::ID, PortCounters::NAME),
-            Self::Extended(_) => (PortCountersExtended::ID, PortCountersExtended::NAME),
+            Self::Basic(_) | Self::Sum { is_extended: false } => {
+                (PortCounters::ID, PortCounters::NAME)
+            }
+            Self::Extended(_) | Self::Sum { is_extended: true } => {
+                (PortCountersExtended::ID, PortCountersExtended::NAME)
+            }
         }
     }
 
@@ -55,6 +63,10 @@ pub(super) struct Agent {
     pub(super) lid: Lid,
     pub(super) identity: Identity,
     pub(super) ports: Vec<Reading>,
+    /// Whether the ports are read only if their sum shows an error.
+    pub(super) tries_sum: bool,
+    /// Whether it showed none.
+    pub(super) is_clean: bool,
     capabilities: Capabilities,
     next: Option<Question>,
     in_flight: usize,
@@ -68,6 +80,8 @@ impl Agent {
             lid,
             identity,
             ports,
+            tries_sum: false,
+            is_clean: false,
             capabilities: Capabilities::default(),
             next: Some(Question::Class),
             in_flight: 0,
@@ -104,6 +118,10 @@ impl Agent {
 
     fn first_port(&self) -> Option<Question> {
         let needs_basic = Reading::needs_basic(self.capabilities);
+        let has_sum = self.capabilities.contains(Capabilities::ALL_PORT_SELECT);
+        if self.tries_sum && has_sum && self.ports.len() > 1 {
+            return Some(Question::Sum { is_extended: !needs_basic });
+        }
         let question = if needs_basic { Question::Basic(0) } else { Question::Extended(0) };
         (!self.ports.is_empty()).then_some(question)
     }
@@ -114,6 +132,12 @@ impl Agent {
             Question::Class => ClassPortInfo::default().to_mad(Method::GET, 0),
             Question::Node => NodeInfo::new().to_mad(Method::GET, 0),
             Question::Description => NodeDescription::new().to_mad(Method::GET, 0),
+            Question::Sum { is_extended: false } => {
+                PortCounters::new().set_port_select(ALL_PORTS).to_mad(Method::GET, 0)
+            }
+            Question::Sum { is_extended: true } => {
+                PortCountersExtended::new().set_port_select(ALL_PORTS).to_mad(Method::GET, 0)
+            }
             Question::Basic(index) => {
                 PortCounters::new().set_port_select(number(index)).to_mad(Method::GET, 0)
             }
@@ -154,6 +178,16 @@ impl Agent {
                 self.next = self.first_port();
             }
             (Question::Node | Question::Description, Err(_)) => self.next = self.first_port(),
+            // A sum that fails says nothing, so the ports are read then too.
+            (Question::Sum { is_extended }, answer) => {
+                let mut sum = Reading::new(self.lid, ALL_PORTS);
+                sum.capabilities = self.capabilities;
+                sum.basic = answer.ok().filter(|_| !is_extended).map(|mad| *mad.attribute());
+                sum.extended = answer.ok().filter(|_| is_extended).map(|mad| *mad.attribute());
+                self.is_clean = answer.is_ok() && sum.errors().next().is_none();
+                self.tries_sum = false;
+                self.next = self.first_port().filter(|_| !self.is_clean);
+            }
             (Question::Basic(index), Ok(mad)) => self.ports[index].basic = Some(*mad.attribute()),
             (Question::Extended(index), Ok(mad)) => {
                 self.ports[index].extended = Some(*mad.attribute());

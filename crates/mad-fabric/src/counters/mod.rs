@@ -33,6 +33,7 @@ pub struct CounterSweep {
     agents_done: usize,
     /// Failed checks of a saved LID since the last good one, if any has failed at all.
     unchecked: Option<u8>,
+    wants_only_errors: bool,
 }
 
 impl CounterSweep {
@@ -59,11 +60,30 @@ impl CounterSweep {
         Self::new(plan::agents(topology, Identity::Saved, &mut problems), problems)
     }
 
+    /// Reports only the ports that have [errors](Reading::errors) or were not read in full.
+    ///
+    /// A switch that can sum its ports is asked for that, and for each port only if the sum has an
+    /// error. That takes far fewer requests on a healthy fabric.
+    #[must_use]
+    pub fn only_errors(mut self) -> Self {
+        self.agents.iter_mut().for_each(|agent| agent.tries_sum = true);
+        Self { wants_only_errors: true, ..self }
+    }
+
     fn new(agents: Vec<Agent>, problems: Problems) -> Self {
         let turns: VecDeque<_> = (0..agents.len()).filter(|&n| !agents[n].is_done()).collect();
         let agents_done = agents.len() - turns.len();
         let in_flight = HashMap::new();
-        Self { agents, problems, turns, in_flight, requests: 0, agents_done, unchecked: None }
+        Self {
+            agents,
+            problems,
+            turns,
+            in_flight,
+            requests: 0,
+            agents_done,
+            unchecked: None,
+            wants_only_errors: false,
+        }
     }
 
     fn take_outcome(&mut self, token: Token, response: Option<&Mad>) {
@@ -126,7 +146,13 @@ impl Sweep for CounterSweep {
         if self.agents_done < self.agents.len() {
             self.problems.add(Problem::Interrupted);
         }
-        let ports = self.agents.into_iter().flat_map(|agent| agent.ports).collect();
-        Readings { ports, problems: self.problems }
+        let all: usize = self.agents.iter().map(|agent| agent.ports.len()).sum();
+        let unclean = self.agents.into_iter().filter(|agent| !agent.is_clean);
+        let is_wanted = |port: &Reading| {
+            !self.wants_only_errors || !port.is_complete() || port.errors().next().is_some()
+        };
+        let ports: Vec<_> = unclean.flat_map(|agent| agent.ports).filter(is_wanted).collect();
+        let clean_ports = self.wants_only_errors.then_some(all - ports.len());
+        Readings { ports, clean_ports, problems: self.problems }
     }
 }

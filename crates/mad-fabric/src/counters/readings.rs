@@ -14,13 +14,16 @@ pub(super) const VERSION: u32 = 1;
 /// The result of a [`CounterSweep`](crate::CounterSweep).
 ///
 /// `Display` lists the ports and leaves the problems to the caller. As JSON it has `version` (1),
-/// `ports`, and the keys of [`Problems`].
+/// `ports`, `clean_ports` if there is such a count, and the keys of [`Problems`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Readings {
     /// Every port that was to be read, whether it answered or not.
     pub ports: Vec<Reading>,
-    /// Why some did not.
+    /// In a sweep of [only errors](crate::CounterSweep::only_errors), how many ports have none, and
+    /// are left out of `ports`.
+    pub clean_ports: Option<usize>,
+    /// Why some did not answer.
     pub problems: Problems,
 }
 
@@ -72,13 +75,18 @@ impl Reading {
     /// series of readings would jump.
     pub fn counters(&self) -> impl Iterator<Item = Counter> {
         let has_extended = self.capabilities.has_extended_counters();
-        let is_traffic = |name: &str| name.ends_with("_data") || name.ends_with("_pkts");
         let basic = self.basic.iter().flat_map(|basic| basic.counters(self.capabilities));
         let extended = self.extended.iter().flat_map(|wide| wide.counters(self.capabilities));
         basic
             .filter(move |counter| !(has_extended && is_traffic(counter.name)))
             .chain(extended)
             .filter(|counter| counter.supported)
+    }
+
+    /// Those of its counters that count faults, and are not zero. Waiting to send is no fault.
+    pub fn errors(&self) -> impl Iterator<Item = Counter> {
+        let is_fault = |name| !is_traffic(name) && name != "port_xmit_wait";
+        self.counters().filter(move |counter| counter.value > 0 && is_fault(counter.name))
     }
 
     /// Whether every counter that the port keeps was read.
@@ -88,8 +96,24 @@ impl Reading {
     }
 }
 
+fn is_traffic(name: &str) -> bool {
+    name.ends_with("_data") || name.ends_with("_pkts")
+}
+
 impl Display for Readings {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(clean) = self.clean_ports {
+            for port in &self.ports {
+                port.write(f, port.errors())?;
+                writeln!(f)?;
+            }
+            let faulty = self.ports.iter().filter(|port| port.errors().next().is_some()).count();
+            write!(f, "Ports with errors: {faulty} of {}", clean + self.ports.len())?;
+            return match self.ports.iter().filter(|port| !port.is_complete()).count() {
+                0 => writeln!(f),
+                unread => writeln!(f, "; not read in full: {unread}"),
+            };
+        }
         for (index, port) in self.ports.iter().enumerate() {
             write!(f, "{}{port}", if index == 0 { "" } else { "\n" })?;
         }
@@ -99,16 +123,27 @@ impl Display for Readings {
 
 impl Display for Reading {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write(f, self.counters())
+    }
+}
+
+impl Reading {
+    fn write(&self, f: &mut Formatter<'_>, counters: impl Iterator<Item = Counter>) -> fmt::Result {
+        // `fmt` pads one character at a time, and a large fabric has a million of these lines.
+        const SPACES: &str = "                                                    ";
         match self.place() {
             Some(place) => write!(f, "{place}, LID {}", self.lid)?,
             None => write!(f, "port {} at LID {}", self.port, self.lid)?,
         }
         self.peer.iter().try_for_each(|peer| write!(f, ", cabled to {peer}"))?;
         writeln!(f)?;
-        for counter in self.counters() {
+        for counter in counters {
             let mark =
                 if counter.is_saturated() { "  (saturated: stuck at its maximum)" } else { "" };
-            writeln!(f, "  {:<32}{:>20}{mark}", counter.name, counter.value)?;
+            let Counter { name, value, .. } = counter;
+            let digits = value.checked_ilog10().unwrap_or(0) as usize + 1;
+            let gap = SPACES.get(name.len() + digits..).unwrap_or(" ");
+            writeln!(f, "  {name}{gap}{value}{mark}")?;
         }
         match (self.is_complete(), self.counters().next()) {
             (true, _) => Ok(()),
@@ -125,12 +160,14 @@ impl Serialize for Readings {
         struct Json<'a> {
             version: u32,
             ports: &'a [Reading],
+            #[serde(skip_serializing_if = "Option::is_none")]
+            clean_ports: Option<usize>,
             #[serde(flatten)]
             problems: &'a Problems,
         }
 
-        Json { version: VERSION, ports: &self.ports, problems: &self.problems }
-            .serialize(serializer)
+        let Self { ports, clean_ports, problems } = self;
+        Json { version: VERSION, ports, clean_ports: *clean_ports, problems }.serialize(serializer)
     }
 }
 

@@ -34,6 +34,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with = "address")]
     topology: Option<PathBuf>,
 
+    /// Show only the ports with errors, and ask each switch for the sum of its ports first. With
+    /// no address or topology, this implies --all
+    #[arg(long, conflicts_with = "prometheus")]
+    errors: bool,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -63,7 +68,7 @@ impl Args {
                 clap::Error::raw(ErrorKind::InvalidValue, message).exit()
             }),
             (None, Some(file)) => Scope::Saved(load(file)?),
-            (None, None) if self.all => Scope::Fabric,
+            (None, None) if self.all || self.errors => Scope::Fabric,
             (None, None) => Scope::Local,
         })
     }
@@ -90,10 +95,12 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         client => client,
     })?;
     let plan = plan(&client, scope, args.number)?;
+    let plan = if args.errors { plan.only_errors() } else { plan };
     let template = "reading counters {wide_bar} {human_pos}/{human_len} LIDs, {elapsed}";
     let readings = sweep::run(&client, plan, template)?;
 
-    let has_counters = readings.ports.iter().any(|port| port.counters().next().is_some());
+    let has_counters = readings.clean_ports > Some(0)
+        || readings.ports.iter().any(|port| port.counters().next().is_some());
     let printed = match args {
         Args { json: true, .. } => output::versioned_json(&readings),
         Args { prometheus: true, .. } => output::lines(readings.prometheus()),
