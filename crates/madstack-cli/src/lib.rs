@@ -11,6 +11,7 @@ mod logging;
 mod options;
 mod output;
 mod sweep;
+mod text;
 
 use std::process::ExitCode;
 

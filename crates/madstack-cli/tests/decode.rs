@@ -124,14 +124,31 @@ fn what_is_held_has_limits() {
     let text = decode("", &capture(&storm)).1;
     assert!(text.contains("and 72 more") && text.contains("REQ sent 200 times"), "{text}");
 
-    let open: Vec<_> = (1..=32_770).map(|id| (0, true, req(id))).collect();
+    let open: Vec<_> = (1..=65_538).map(|id| (0, true, req(id))).collect();
     let text = decode("", &capture(&open)).1;
     let counts = ["Connection from", "Too many were open"].map(|part| text.matches(part).count());
-    assert_eq!(counts, [32_770, 2]);
+    assert_eq!(counts, [65_538, 2]);
 
     let rej = named(Rej::new().set_reason(RejReason::CONSUMER), 0, 2);
     let steps = [(0, true, req(1)), (0, true, req(2)), (1, false, rej), (60_000, true, req(1))];
     assert_eq!(sentences(&steps)[0], "Rejected by the application on LID 2.");
+}
+
+#[test]
+fn a_capture_without_times_claims_none() {
+    let steps = [(0, true, req(1)), (1, true, req(1)), (2, true, named(&Rtu::new(), 1, 2))];
+    let timed = capture(&steps);
+    // After the two header blocks, each packet's block becomes a simple one. ERF has times of its
+    // own, so the link becomes bare InfiniBand.
+    let mut file = timed[..48].to_vec();
+    file[36] = 247;
+    for block in timed[48..].chunks(340) {
+        let [kind, size, length] = [3, 308, 290].map(u32::to_le_bytes);
+        file.extend([&kind[..], &size, &length, &block[44..336], &size].concat());
+    }
+    let text = decode("", &file).1;
+    assert!(text.starts_with("Connection from LID 1 to LID 2, port 7471\n"), "{text}");
+    assert!(text.ends_with("REQ sent 2 times, then connected.\n"), "{text}");
 }
 
 #[test]

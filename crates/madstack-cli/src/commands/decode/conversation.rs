@@ -1,18 +1,21 @@
 //! The messages of one connection or lookup, and their ladder.
 
-use std::fmt::{self, Write};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use mad_capture::Envelope;
-use madstack::wire::cm::{Message, Subject};
+use madstack::wire::cm::{IpHeader, Message, MessageKind, Subject};
 use madstack::wire::{Mad, Psn, Qpn, ServiceId};
 
+use super::Seen;
+use super::describe::{self, Host};
 use super::story::Story;
-use super::{Seen, describe};
-use crate::ladder::{self, Ladder, Rung};
+use crate::ladder::{self, Meaning, Rung};
+use crate::text::Append;
 
 /// Linux's 16 tries of a REQ, a REP and a DREQ, and an answer to each, fit.
 const MAX_RUNGS: usize = 128;
+/// Those of a connection that opens and closes without trouble.
+pub(super) const USUAL_RUNGS: usize = 5;
 
 /// The requester is on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,36 +51,44 @@ fn identity(message: Message<'_>) -> Option<Identity> {
     }
 }
 
+/// What a ladder shows of a message.
+struct Step {
+    frame: u64,
+    time: Duration,
+    from: Side,
+    kind: MessageKind,
+    meaning: Meaning,
+    length: u16,
+    is_snapped: bool,
+}
+
 pub(super) struct Conversation {
-    title: String,
+    /// By [`Side`].
+    pub(super) hosts: [Host; 2],
+    pub(super) is_lookup: bool,
     request: Option<Identity>,
-    began: Duration,
+    ip_header: Option<IpHeader>,
+    /// `None` if the capture has no times.
+    began: Option<Duration>,
     latest: Duration,
-    ladder: Ladder,
+    steps: Vec<Step>,
     omitted: u64,
     story: Story,
 }
 
 impl Conversation {
-    pub(super) fn new(seen: &Seen<'_>, envelope: &Envelope, first: Message<'_>) -> Self {
-        let way = if Side::of_first(first) == Side::Left { *envelope } else { envelope.reversed() };
-        let (left, right) = (way.source.to_string(), way.destination.to_string());
-        let (request, is_whole) = (identity(first), seen.packet.length == Mad::SIZE);
-        let ends = match (describe::sockets(first).filter(|_| is_whole), request) {
-            (Some(sockets), _) => format!("from {sockets}"),
-            (_, Some((id, _))) => format!("from {left} to {right}, {}", describe::service(id)),
-            _ => format!("between {left} and {right}"),
-        };
-        let is_lookup = matches!(first, Message::SidrReq(_) | Message::SidrRep(_));
-        let kind = if is_lookup { "Lookup" } else { "Connection" };
+    pub(super) fn new(seen: &Seen<'_>, [from, to]: [Host; 2], first: Message<'_>) -> Self {
+        let request = identity(first);
         Self {
-            title: format!("{kind} {ends}, at {:.6} s", seen.elapsed.as_secs_f64()),
+            hosts: if Side::of_first(first) == Side::Left { [from, to] } else { [to, from] },
+            is_lookup: matches!(first, Message::SidrReq(_) | Message::SidrRep(_)),
             request,
-            began: seen.elapsed,
+            ip_header: describe::ip_header(first).filter(|_| seen.packet.length == Mad::SIZE),
+            began: seen.time.and(Some(seen.elapsed)),
             latest: seen.elapsed,
-            ladder: Ladder { left, right, rungs: Vec::new() },
+            steps: Vec::with_capacity(USUAL_RUNGS),
             omitted: 0,
-            story: Story::new(request.map(|(service, _)| service)),
+            story: Story::new(request.map(|(service, _)| service), seen.time.is_some()),
         }
     }
 
@@ -88,25 +99,25 @@ impl Conversation {
 
     pub(super) fn add(&mut self, seen: &Seen<'_>, from: Side, message: Message<'_>) {
         self.latest = self.latest.max(seen.elapsed);
-        let time = seen.elapsed.saturating_sub(self.began);
+        let time = seen.elapsed.saturating_sub(self.began.unwrap_or(seen.elapsed));
         let is_repeat = self.story.add(time, from, message);
         if self.rungs() == MAX_RUNGS {
             self.omitted += 1;
             return;
         }
-        let mut remark = String::with_capacity(48);
-        let meaning = fmt::from_fn(|f| match is_repeat {
-            true => f.write_str("repeated"),
-            false => write!(f, "{}", ladder::meaning(message)),
+        self.steps.push(Step {
+            frame: seen.frame,
+            time,
+            from,
+            kind: message.kind(),
+            meaning: if is_repeat { Meaning::Repeated } else { ladder::meaning(message) },
+            length: seen.packet.length as u16,
+            is_snapped: seen.packet.is_snapped,
         });
-        write!(remark, "frame {}: {meaning}{}", seen.frame, describe::shortfall(seen.packet))
-            .expect("a string takes any text");
-        let (is_from_left, message) = (from == Side::Left, message.kind().name());
-        self.ladder.rungs.push(Rung { time, is_from_left, message, is_lost: false, remark });
     }
 
     pub(super) fn rungs(&self) -> usize {
-        self.ladder.rungs.len()
+        self.steps.len()
     }
 
     pub(super) fn latest(&self) -> Duration {
@@ -117,14 +128,43 @@ impl Conversation {
     pub(super) fn is_over(&self) -> bool {
         self.story.is_over()
     }
-}
 
-impl fmt::Display for Conversation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}\n{}", self.title, self.ladder)?;
-        if self.omitted > 0 {
-            writeln!(f, "{:14}and {} more, which -v shows", "", self.omitted)?;
+    /// Writes the title, the ladder and the sentence. `names` is room to work in.
+    pub(super) fn write(&self, out: &mut Vec<u8>, names: &mut [Vec<u8>; 2]) {
+        for (name, host) in names.iter_mut().zip(self.hosts) {
+            name.clear();
+            describe::write_host(name, host);
         }
-        f.write_str(&self.story.sentence([&self.ladder.left, &self.ladder.right]))
+        self.write_title(out);
+        ladder::draw_heading(out.text("\n"), &names[0], &names[1]);
+        for step in &self.steps {
+            let (is_from_left, message) = (step.from == Side::Left, step.kind.name());
+            let rung = Rung { time: step.time, is_from_left, message, is_lost: false, remark: () };
+            step.meaning.write(rung.draw(out).text("frame ").number(step.frame).text(": "));
+            describe::write_shortfall(out, step.length.into(), step.is_snapped);
+        }
+        if self.omitted > 0 {
+            out.text("\n              and ").number(self.omitted).text(" more, which -v shows");
+        }
+        self.story.write(out.text("\n"), self.hosts);
+    }
+
+    fn write_title(&self, out: &mut Vec<u8>) {
+        let ([left, right], service) = (self.hosts, self.request.map(|(service, _)| service));
+        let addresses = self.ip_header.and_then(|header| header.addresses());
+        out.text(if self.is_lookup { "Lookup" } else { "Connection" });
+        if let Some(((_, port), (from, to))) = service.and_then(|id| id.to_port()).zip(addresses) {
+            out.text(" from ").socket(from).text(" to ").socket(SocketAddr::new(to, port));
+        } else if let Some(service) = service {
+            describe::write_host(out.text(" from "), left);
+            describe::write_host(out.text(" to "), right);
+            describe::write_service(out.text(", "), service);
+        } else {
+            describe::write_host(out.text(" between "), left);
+            describe::write_host(out.text(" and "), right);
+        }
+        if let Some(began) = self.began {
+            describe::write_seconds(out.text(", at "), began);
+        }
     }
 }

@@ -1,68 +1,75 @@
-//! Every field of a MAD, as text or JSON. Their names are those of `mad-wire`'s layouts.
+//! Every field of a MAD. Their names are those of `mad-wire`'s layouts.
 
-use std::fmt::Display;
-use std::io::{self, Write};
-
-use mad_capture::{Endpoint, Envelope, Packet};
+use mad_capture::{Envelope, Packet};
 use madstack::wire::cm::IpHeader;
-use madstack::wire::{Class, Fields, Gid, Layout, Mad, Value};
-use serde::{Serialize, Serializer};
+use madstack::wire::{Fields, Layout, Mad, MadHeader, Value};
 
 use super::{Seen, describe};
-use crate::output;
+use crate::text::Append;
 
-/// Gives `show` the layouts of a packet.
-fn with_sections<T>(packet: &Packet, show: impl FnOnce(&[Section<'_>]) -> T) -> T {
-    let mad = &packet.mad;
-    let mut filled = *mad;
-    if let Some(missing) = filled.data.get_mut(packet.length - size_of_val(&mad.header)..) {
-        missing.fill(0xff);
-    }
-    let ip_header = |mad| describe::cm_message(mad).and_then(describe::ip_header);
-    let (ip, filled_ip) = (ip_header(mad), ip_header(&filled));
-    let twins = (packet.length < Mad::SIZE).then(|| layouts(&filled, &filled_ip));
-    let sections =
-        layouts(mad, &ip).into_iter().enumerate().filter_map(|(place, (name, fields))| {
-            let twin = match &twins {
-                Some(twins) => Some(twins.get(place).filter(|twin| twin.0 == name)?.1.clone()),
-                None => None,
-            };
-            Some(Section { name, fields: Captured { fields, twin } })
+/// Gives `show` the name and fields of each layout of a whole MAD.
+pub(super) fn for_each_layout(mad: &Mad, mut show: impl FnMut(&'static str, Fields<'_>)) {
+    visit_layouts(mad, &ip_header(mad), &mut show);
+}
+
+/// The same for a packet that may lack some bytes.
+pub(super) fn for_each_captured(packet: &Packet, mut show: impl FnMut(&str, &Captured<'_>)) {
+    if packet.length == Mad::SIZE {
+        return for_each_layout(&packet.mad, |name, fields| {
+            show(name, &Captured { fields, twin: None });
         });
-    show(&sections.filter(|section| section.fields.parts().next().is_some()).collect::<Vec<_>>())
-}
-
-fn layouts<'a>(mad: &'a Mad, ip: &'a Option<IpHeader>) -> Vec<(&'static str, Fields<'a>)> {
-    let mut layouts: Vec<_> = mad.sections().collect();
-    if let Some(message) = describe::cm_message(mad).filter(|_| mad.header.class() != Class::CM) {
-        layouts.splice(1.., [(message.kind().name(), message.fields())]);
     }
-    layouts.extend(ip.iter().map(|header| (IpHeader::NAME, header.fields())));
-    layouts
+    let mut filled = packet.mad;
+    filled.data[packet.length - size_of_val(&packet.mad.header)..].fill(0xff);
+    let (filled_ip, mut twins) = (ip_header(&filled), Vec::new());
+    visit_layouts(&filled, &filled_ip, |name, fields| twins.push((name, fields)));
+    let mut twins = twins.into_iter();
+    for_each_layout(&packet.mad, |name, fields| {
+        if let Some((_, twin)) = twins.next().filter(|twin| twin.0 == name) {
+            let captured = Captured { fields, twin: Some(twin) };
+            if captured.parts().next().is_some() {
+                show(name, &captured);
+            }
+        }
+    });
 }
 
-#[derive(Serialize)]
-struct Section<'a> {
-    name: &'static str,
-    fields: Captured<'a>,
+fn ip_header(mad: &Mad) -> Option<IpHeader> {
+    describe::cm_message(mad).and_then(describe::ip_header)
+}
+
+fn visit_layouts<'a>(
+    mad: &'a Mad,
+    ip: &'a Option<IpHeader>,
+    mut visit: impl FnMut(&'static str, Fields<'a>),
+) {
+    match describe::cm_message(mad) {
+        // On a vendor's class too, the message follows the common header.
+        Some(message) => {
+            visit(MadHeader::NAME, mad.header.fields());
+            visit(message.kind().name(), message.fields());
+        }
+        None => mad.sections().for_each(|(name, fields)| visit(name, fields)),
+    }
+    if let Some(header) = ip {
+        visit(IpHeader::NAME, header.fields());
+    }
 }
 
 /// The fields of a layout that are wholly in the capture.
-struct Captured<'a> {
+pub(super) struct Captured<'a> {
     fields: Fields<'a>,
     /// For a short MAD: the same, with ones for the missing bytes. A field that differs needs them.
     twin: Option<Fields<'a>>,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Part<'a> {
+pub(super) enum Part<'a> {
     Plain(Value<'a>),
     Nested(Captured<'a>),
 }
 
 impl<'a> Captured<'a> {
-    fn parts(&self) -> impl Iterator<Item = (&'static str, Part<'a>)> {
+    pub(super) fn parts(&self) -> impl Iterator<Item = (&'static str, Part<'a>)> {
         let mut twins = self.twin.clone();
         self.fields.clone().filter_map(move |(name, value)| {
             let part = match (value, twins.as_mut().and_then(Iterator::next)) {
@@ -72,143 +79,55 @@ impl<'a> Captured<'a> {
                     Part::Nested(nested)
                 }
                 (Value::Nested(fields), _) => Part::Nested(Captured { fields, twin: None }),
-                (value, Some((_, twin))) if value.to_string() != twin.to_string() => return None,
+                (value, Some((_, twin))) if !is_same(&value, &twin) => return None,
                 (value, _) => Part::Plain(value),
             };
             Some((name, part))
         })
     }
 
-    fn write_lines(&self, out: &mut impl Write, indent: usize) -> io::Result<()> {
+    fn write_lines(&self, out: &mut Vec<u8>, indent: usize) {
         let parts: Vec<_> = self.parts().collect();
         let width = parts.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
-        parts.iter().try_for_each(|(name, part)| match part {
-            Part::Plain(value) => writeln!(out, "{:indent$}{name:width$}  {value}", ""),
-            Part::Nested(nested) => {
-                writeln!(out, "{:indent$}{name}", "")?;
-                nested.write_lines(out, indent + 2)
+        for (name, part) in parts {
+            out.repeated(b' ', indent).text(name);
+            match part {
+                Part::Plain(value) => {
+                    out.repeated(b' ', width - name.len() + 2).display(value).text("\n");
+                }
+                Part::Nested(nested) => nested.write_lines(out.text("\n"), indent + 2),
             }
-        })
+        }
     }
 }
 
-impl Serialize for Captured<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.parts())
+fn is_same(value: &Value<'_>, twin: &Value<'_>) -> bool {
+    match (value, twin, value.as_u64()) {
+        (.., Some(number)) => twin.as_u64() == Some(number),
+        (Value::Bytes(bytes), Value::Bytes(others), _) => bytes == others,
+        (Value::Gid(gid), Value::Gid(other), _) => gid == other,
+        _ => value.to_string() == twin.to_string(),
     }
 }
 
-pub(super) fn write_text(out: &mut impl Write, seen: &Seen<'_>) -> io::Result<()> {
-    if seen.time.is_some() {
-        write!(out, "Frame {} at {:.6} s: ", seen.frame, seen.elapsed.as_secs_f64())?;
-    } else if seen.frame > 1 {
-        write!(out, "Frame {}: ", seen.frame)?;
-    }
-    writeln!(out, "{}", describe::summary(seen.packet))?;
-    if let Some(Envelope { carrier, source: from, destination: to, pkey, .. }) =
+pub(super) fn write_text(out: &mut Vec<u8>, seen: &Seen<'_>) {
+    describe::write_summary(out, seen.packet);
+    if let Some(Envelope { carrier, source: from, destination: to, pkey, sl, .. }) =
         seen.packet.envelope
     {
         let (from_qp, to_qp) = (from.qpn.get(), to.qpn.get());
-        writeln!(out, "  {carrier} from {from} QP {from_qp} to {to} QP {to_qp}, P_Key {pkey}")?;
+        out.display(format_args!("\n  {carrier} from {from} QP {from_qp} to {to} QP {to_qp}"));
+        out.text(", P_Key ").display(pkey);
+        if from.lid.is_some() {
+            out.text(", SL ").number(sl);
+        }
         if let (Some(_), Some(from), Some(to)) = (from.lid, from.gid, to.gid) {
-            writeln!(out, "  from GID {from} to GID {to}")?;
+            out.display(format_args!("\n  from GID {from} to GID {to}"));
         }
     }
-    with_sections(seen.packet, |sections| {
-        sections.iter().try_for_each(|Section { name, fields }| {
-            writeln!(out, "  {name}")?;
-            fields.write_lines(out, 4)
-        })
-    })?;
-    writeln!(out)
-}
-
-#[derive(Serialize)]
-struct Line<'a, N, C> {
-    version: u32,
-    frame: u64,
-    time: Option<f64>,
-    name: N,
-    class: u8,
-    method: u8,
-    attribute_id: u16,
-    length: usize,
-    snapped: bool,
-    carrier: Option<C>,
-    source: Option<End>,
-    destination: Option<End>,
-    pkey: Option<u16>,
-    sl: Option<u8>,
-    sections: &'a [Section<'a>],
-}
-
-#[derive(Serialize)]
-struct End {
-    address: AsText<Endpoint>,
-    lid: Option<u16>,
-    gid: Option<Gid>,
-    qpn: u32,
-}
-
-impl From<Endpoint> for End {
-    fn from(end: Endpoint) -> Self {
-        Self {
-            address: AsText(end),
-            lid: end.lid.map(|lid| lid.0),
-            gid: end.gid,
-            qpn: end.qpn.get(),
-        }
-    }
-}
-
-struct AsText<T>(T);
-
-impl<T: Display> Serialize for AsText<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
-    }
-}
-
-/// JSON in printable ASCII. By itself it would let a peer's DEL and C1 controls through.
-struct AsciiOnly;
-
-impl serde_json::ser::Formatter for AsciiOnly {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        if text.bytes().fold(0, u8::max) < 0x7f {
-            return out.write_all(text.as_bytes());
-        }
-        text.encode_utf16().try_for_each(|unit| match unit {
-            ..0x7f => out.write_all(&[unit as u8]),
-            _ => write!(out, "\\u{unit:04x}"),
-        })
-    }
-}
-
-pub(super) fn write_json(out: &mut impl Write, seen: &Seen<'_>) -> io::Result<()> {
-    let Packet { envelope, mad, length, is_snapped, .. } = seen.packet;
-    with_sections(seen.packet, |sections| {
-        let line = Line {
-            version: output::JSON_VERSION,
-            frame: seen.frame,
-            time: seen.time.map(|time| time.as_secs_f64()),
-            name: AsText(describe::name(mad)),
-            class: mad.header.class().0,
-            method: mad.header.method().0,
-            attribute_id: mad.header.attribute_id().0,
-            length: *length,
-            snapped: *is_snapped,
-            carrier: envelope.map(|envelope| AsText(envelope.carrier)),
-            source: envelope.map(|envelope| envelope.source.into()),
-            destination: envelope.map(|envelope| envelope.destination.into()),
-            pkey: envelope.map(|envelope| envelope.pkey.0),
-            sl: envelope.and_then(|envelope| envelope.source.lid.and(Some(envelope.sl))),
-            sections,
-        };
-        line.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, AsciiOnly))
-    })?;
-    out.write_all(b"\n")
+    out.text("\n");
+    for_each_captured(seen.packet, |name, fields| {
+        fields.write_lines(out.text("  ").text(name).text("\n"), 4);
+    });
+    out.text("\n");
 }

@@ -3,12 +3,13 @@
 mod conversation;
 mod describe;
 mod fields;
+mod json;
 mod overview;
 mod story;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ use madstack::wire::Mad;
 
 use self::overview::Overview;
 use crate::output;
+use crate::text::Append;
 
 const PARTIAL: u8 = 3;
 
@@ -44,10 +46,22 @@ struct Seen<'a> {
     packet: &'a Packet,
 }
 
+impl Seen<'_> {
+    fn write_place<'a>(&self, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+        out.text("Frame ").number(self.frame);
+        if self.time.is_some() {
+            describe::write_seconds(out.text(" at "), self.elapsed);
+        }
+        out.text(": ")
+    }
+}
+
 enum View {
     Json,
+    /// The fields of a hex dump's one MAD.
+    Dump,
     Fields,
-    Overview(Overview),
+    Overview(Box<Overview>),
 }
 
 /// `decode` logs nothing, so the program's `-v` is free to mean every field.
@@ -68,18 +82,26 @@ pub(crate) fn run(args: &Args, is_verbose: bool) -> Result<ExitCode> {
 
     let view = match (args.json, is_verbose) {
         (true, _) => View::Json,
+        _ if reader.is_hex_dump() => View::Dump,
         (_, true) => View::Fields,
-        _ => View::Overview(Overview::default()),
+        _ => View::Overview(Box::default()),
     };
     let mut census = Census::default();
-    let out = &mut BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let fault = print(out, reader, view, &mut census).context("cannot write the output")?;
+    // Unlike `Stdout`, a file does not search each write for the end of a line.
+    let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    let fault = stdout.and_then(|mut out| print(&mut out, reader, view, &mut census));
+    let fault = fault.context("cannot write the output")?;
     census.tell(&name);
     match fault {
         None if census.mads > 0 => Ok(ExitCode::SUCCESS),
         None if census.others.is_empty() => bail!("{name} has no MADs, and no packets at all"),
         None => bail!("{name} has no MADs. {}", census.others()),
-        Some(fault) if census.mads == 0 => Err(anyhow!(fault).context(cannot_read())),
+        Some(fault) if census.mads == 0 => {
+            if !census.others.is_empty() {
+                output::note(format_args!("{name} has no MADs so far. {}", census.others()));
+            }
+            Err(anyhow!(fault).context(cannot_read()))
+        }
         Some(fault) => {
             output::note(format_args!("cannot read all of {name}: {fault}"));
             Ok(PARTIAL.into())
@@ -98,33 +120,33 @@ fn outlive_the_source() -> Result<()> {
 
 /// Prints all that can be read, and gives the reason if that is not the whole.
 fn print(
-    out: &mut impl Write,
+    sink: &mut dyn Write,
     mut reader: Reader<'_>,
     mut view: View,
     census: &mut Census,
 ) -> io::Result<Option<Error>> {
-    let (mut began, mut fault) = (None, None);
-    while let Some(frame) = reader.next() {
-        let Ok(frame) = frame.map_err(|error| fault = Some(error)) else { break };
+    let (out, mut began) = (&mut Output { sink, buffer: Vec::new() }, None);
+    let fault = loop {
+        if reader.is_drained() {
+            out.flush()?;
+        }
+        let next = reader.next();
+        let Some(Ok(frame)) = &next else { break next.and_then(Result::err) };
         let elapsed = frame.time.map(|time| time.saturating_sub(*began.get_or_insert(time)));
         let elapsed = elapsed.unwrap_or_default();
         census.count(&frame.content);
         if let View::Overview(overview) = &mut view {
             overview.advance(out, elapsed)?;
         }
-        if let Content::Mad(packet) = &frame.content {
-            let seen = Seen { frame: frame.number, time: frame.time, elapsed, packet };
-            let is_dump = frame.number == 1 && frame.time.is_none();
-            match &mut view {
-                View::Json => fields::write_json(out, &seen)?,
-                View::Overview(overview) if !is_dump => overview.add(out, &seen)?,
-                _ => fields::write_text(out, &seen)?,
-            }
+        let Content::Mad(packet) = &frame.content else { continue };
+        let seen = Seen { frame: frame.number, time: frame.time, elapsed, packet };
+        match &mut view {
+            View::Json => json::write(out.room()?, &seen),
+            View::Dump => fields::write_text(out.room()?, &seen),
+            View::Fields => fields::write_text(seen.write_place(out.room()?), &seen),
+            View::Overview(overview) => overview.add(out, &seen)?,
         }
-        if reader.is_drained() {
-            out.flush()?;
-        }
-    }
+    };
     if let View::Overview(overview) = view {
         overview.finish(out)?;
     }
@@ -135,11 +157,36 @@ fn print(
 #[cfg(feature = "fuzzing")]
 pub fn print_all_views(file: &[u8]) -> Result<[Vec<u8>; 3]> {
     let mut texts = [const { Vec::new() }; 3];
-    let views = [View::Json, View::Fields, View::Overview(Overview::default())];
+    let views = [View::Json, View::Fields, View::Overview(Box::default())];
     for (out, view) in texts.iter_mut().zip(views) {
-        print(out, Reader::new(file)?, view, &mut Census::default())?;
+        let reader = Reader::new(file)?;
+        let view =
+            if matches!(view, View::Json) || !reader.is_hex_dump() { view } else { View::Dump };
+        print(out, reader, view, &mut Census::default())?;
     }
     Ok(texts)
+}
+
+struct Output<'a> {
+    sink: &'a mut dyn Write,
+    buffer: Vec<u8>,
+}
+
+impl Output<'_> {
+    /// Half of what a pipe holds, so that its reader and we can work at the same time.
+    const BATCH: usize = 32 << 10;
+
+    /// The buffer, for one more MAD or ladder.
+    fn room(&mut self) -> io::Result<&mut Vec<u8>> {
+        if self.buffer.len() >= Self::BATCH {
+            self.flush()?;
+        }
+        Ok(&mut self.buffer)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.write_all(&self.buffer).map(|()| self.buffer.clear())
+    }
 }
 
 #[derive(Default)]

@@ -1,39 +1,31 @@
 //! The default view: CM messages sorted into conversations, and a line for each other MAD.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::io::{self, Write};
+use std::hash::{Hash, Hasher};
+use std::io;
 use std::time::Duration;
 
-use mad_capture::{Endpoint, Envelope};
+use madstack::wire::CommId;
 use madstack::wire::cm::Message;
-use madstack::wire::{CommId, Gid, Lid};
 
 use super::conversation::{Conversation, Side};
-use super::{Seen, describe};
+use super::describe::{self, Host};
+use super::{Output, Seen};
+use crate::text::Append;
 
 /// The most conversations and rungs held. Beyond either, the oldest is printed as it stands.
-const MAX_CONVERSATIONS: usize = 32_768;
-const MAX_RUNGS: usize = 200_000;
+const MAX_CONVERSATIONS: usize = 65_536;
+const MAX_RUNGS: usize = 400_000;
+/// The most that are held though they are over. More would only leave the processor's cache.
+const MAX_OVER: usize = 32_768;
 /// How long a conversation that is over waits for repeats. Linux repeats after 4.6 s.
 const QUIET: Duration = Duration::from_secs(20);
 /// A MAD this long has all that a ladder shows.
 const NEEDED: usize = 64;
 
-/// A host, less the queue pair and the optional GID, which can differ from message to message.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Host {
-    Lid(Lid),
-    Gid(Gid),
-}
-
-impl From<Endpoint> for Host {
-    fn from(end: Endpoint) -> Self {
-        end.lid.map_or(Self::Gid(end.gid.unwrap_or_default()), Self::Lid)
-    }
-}
-
 /// What one host calls a conversation with another.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Name {
     owner: Host,
     peer: Host,
@@ -41,10 +33,25 @@ struct Name {
     is_lookup: bool,
 }
 
-/// The sender's and the receiver's names in a message.
-fn names(envelope: &Envelope, message: Message<'_>) -> [Option<Name>; 2] {
+/// SipHash takes one slice far faster than many fields.
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let [owner, peer] = [self.owner, self.peer].map(|host| match host {
+            Host::Lid(lid) => u128::from(lid.0).to_ne_bytes(),
+            Host::Gid(gid) => gid.0,
+        });
+        let mut bytes = [0; 36];
+        bytes[..16].copy_from_slice(&owner);
+        bytes[16..32].copy_from_slice(&peer);
+        bytes[32..].copy_from_slice(&self.id.0.to_ne_bytes());
+        hasher.write(&bytes);
+    }
+}
+
+/// The sender's and the receiver's IDs in a message.
+fn ids(message: Message<'_>) -> [Option<CommId>; 2] {
     let known = |local: CommId, remote: CommId| [local, remote].map(|id| (id.0 != 0).then_some(id));
-    let [local, remote] = match message {
+    match message {
         Message::Req(req) => [Some(req.local_comm_id()), None],
         Message::SidrReq(req) => [Some(req.request_id()), None],
         Message::SidrRep(rep) => [None, Some(rep.request_id())],
@@ -56,28 +63,37 @@ fn names(envelope: &Envelope, message: Message<'_>) -> [Option<Name>; 2] {
         Message::Drep(drep) => known(drep.local_comm_id(), drep.remote_comm_id()),
         Message::Lap(lap) => known(lap.local_comm_id(), lap.remote_comm_id()),
         Message::Apr(apr) => known(apr.local_comm_id(), apr.remote_comm_id()),
-    };
-    let is_lookup = matches!(message, Message::SidrReq(_) | Message::SidrRep(_));
-    let (from, to) = (envelope.source.into(), envelope.destination.into());
-    let name = |owner, peer, id: Option<_>| id.map(|id| Name { owner, peer, id, is_lookup });
-    [name(from, to, local), name(to, from, remote)]
+    }
 }
 
 struct Held {
-    conversation: Conversation,
+    first_frame: u64,
     /// By [`Side`].
-    names: [Option<Name>; 2],
+    ids: [Option<CommId>; 2],
+    conversation: Conversation,
 }
 
-/// A conversation is known by the number of its first frame.
+impl Held {
+    fn name(&self, side: Side) -> Option<Name> {
+        let Conversation { hosts, is_lookup, .. } = self.conversation;
+        let (owner, peer) = (hosts[side as usize], hosts[side.other() as usize]);
+        Some(Name { owner, peer, id: self.ids[side as usize]?, is_lookup })
+    }
+}
+
+/// A place in [`Overview::held`].
+type Slot = u32;
+
 #[derive(Default)]
 pub(super) struct Overview {
-    held: BTreeMap<u64, Box<Held>>,
-    by_name: HashMap<Name, (u64, Side)>,
+    held: slab::Slab<Held>,
+    by_first_frame: BTreeMap<u64, Slot>,
+    by_name: HashMap<Name, (Slot, Side)>,
     /// Those that are over, and when to look whether they have stayed quiet.
-    over: VecDeque<(Duration, u64)>,
+    over: VecDeque<(Duration, Slot)>,
     rungs: usize,
     last_printed: Option<Printed>,
+    host_names: [Vec<u8>; 2],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,27 +103,42 @@ enum Printed {
 }
 
 impl Overview {
-    pub(super) fn add(&mut self, out: &mut impl Write, seen: &Seen<'_>) -> io::Result<()> {
+    pub(super) fn add(&mut self, out: &mut Output<'_>, seen: &Seen<'_>) -> io::Result<()> {
         let Some(envelope) = &seen.packet.envelope else { return Ok(()) };
-        let message =
-            describe::cm_message(&seen.packet.mad).filter(|_| seen.packet.length >= NEEDED);
-        let Some(message) = message else { return self.print_line(out, seen, envelope) };
+        let hosts = [envelope.source.into(), envelope.destination.into()];
+        match describe::cm_message(&seen.packet.mad).filter(|_| seen.packet.length >= NEEDED) {
+            Some(message) => self.add_message(seen, hosts, message),
+            None => self.write_line(out.room()?, seen, hosts),
+        }
+        while self.held.len() > MAX_CONVERSATIONS
+            || self.rungs > MAX_RUNGS
+            || self.over.len() > MAX_OVER
+        {
+            let over = self.over.pop_front().map(|(_, slot)| slot);
+            let Some(slot) = over.or_else(|| self.oldest()) else { break };
+            let out = out.room()?;
+            self.write_ladder(out, slot);
+            if over.is_none() {
+                out.text("Too many were open to hold this one. What follows has its own ladder.\n");
+            }
+        }
+        Ok(())
+    }
 
-        let [sender, receiver] = names(envelope, message);
-        let find = |name: Option<Name>| self.by_name.get(&name?).copied();
-        // Where the two names disagree, one has been used again, and the later conversation is meant.
-        let known = [find(sender), find(receiver).map(|(first, side)| (first, side.other()))];
-        let known = known.into_iter().flatten().max_by_key(|(first, _)| *first);
-        let known = known.filter(|(first, _)| self.held[first].conversation.can_have(message));
-        let (first, side) = known.unwrap_or((seen.frame, Side::of_first(message)));
-        let held = self.held.entry(first).or_insert_with(|| {
-            let conversation = Conversation::new(seen, envelope, message);
-            Box::new(Held { conversation, names: [None; 2] })
+    fn add_message(&mut self, seen: &Seen<'_>, hosts: [Host; 2], message: Message<'_>) {
+        let [sender, receiver] = ids(message);
+        let (slot, side) = self.find(hosts, [sender, receiver], message).unwrap_or_else(|| {
+            let conversation = Conversation::new(seen, hosts, message);
+            let held = Held { first_frame: seen.frame, ids: [None; 2], conversation };
+            let slot = self.held.insert(held) as Slot;
+            self.by_first_frame.insert(seen.frame, slot);
+            (slot, Side::of_first(message))
         });
-        for (side, name) in [(side, sender), (side.other(), receiver)] {
-            if let (slot @ None, Some(name)) = (&mut held.names[side as usize], name) {
-                *slot = Some(name);
-                self.by_name.insert(name, (first, side));
+        let held = &mut self.held[slot as usize];
+        for (side, id) in [(side, sender), (side.other(), receiver)] {
+            if let own @ None = &mut held.ids[side as usize] {
+                *own = id;
+                held.name(side).map(|name| self.by_name.insert(name, (slot, side)));
             }
         }
 
@@ -116,63 +147,82 @@ impl Overview {
         conversation.add(seen, side, message);
         self.rungs += conversation.rungs() - had;
         if conversation.is_over() && !was_over {
-            self.over.push_back((seen.elapsed.saturating_add(QUIET), first));
+            self.over.push_back((seen.elapsed.saturating_add(QUIET), slot));
         }
-        while self.held.len() > MAX_CONVERSATIONS || self.rungs > MAX_RUNGS {
-            let over = self.over.pop_front().map(|(_, first)| first);
-            let Some(first) = over.or(self.held.keys().next().copied()) else { break };
-            self.print_ladder(out, first, over.is_none())?;
-        }
-        Ok(())
+    }
+
+    /// The conversation of a message, and its sender's side.
+    fn find(
+        &self,
+        [from, to]: [Host; 2],
+        [sender, receiver]: [Option<CommId>; 2],
+        message: Message<'_>,
+    ) -> Option<(Slot, Side)> {
+        let is_lookup = matches!(message, Message::SidrReq(_) | Message::SidrRep(_));
+        let held = |slot: Slot| &self.held[slot as usize];
+        let find = |owner, peer, id: Option<CommId>| {
+            self.by_name.get(&Name { owner, peer, id: id?, is_lookup }).copied()
+        };
+        let known = match find(from, to, sender) {
+            Some((slot, side)) if held(slot).ids[side.other() as usize] == receiver => (slot, side),
+            // Where the two names disagree, one has been used again, and the later one is meant.
+            by_sender => {
+                let by_receiver = find(to, from, receiver).map(|(slot, side)| (slot, side.other()));
+                let both = by_sender.into_iter().chain(by_receiver);
+                both.max_by_key(|&(slot, _)| held(slot).first_frame)?
+            }
+        };
+        held(known.0).conversation.can_have(message).then_some(known)
+    }
+
+    fn oldest(&self) -> Option<Slot> {
+        self.by_first_frame.values().next().copied()
     }
 
     /// Prints the conversations that have been over for a while.
-    pub(super) fn advance(&mut self, out: &mut impl Write, now: Duration) -> io::Result<()> {
-        while let Some((_, first)) = self.over.pop_front_if(|(due, _)| *due < now) {
-            match self.held[&first].conversation.latest().saturating_add(QUIET) {
-                due if due < now => self.print_ladder(out, first, false)?,
-                due => self.over.push_back((due, first)),
+    pub(super) fn advance(&mut self, out: &mut Output<'_>, now: Duration) -> io::Result<()> {
+        while let Some((_, slot)) = self.over.pop_front_if(|(due, _)| *due < now) {
+            match self.held[slot as usize].conversation.latest().saturating_add(QUIET) {
+                due if due < now => self.write_ladder(out.room()?, slot),
+                due => self.over.push_back((due, slot)),
             }
         }
         Ok(())
     }
 
-    pub(super) fn finish(mut self, out: &mut impl Write) -> io::Result<()> {
-        while let Some(&first) = self.held.keys().next() {
-            self.print_ladder(out, first, false)?;
+    pub(super) fn finish(mut self, out: &mut Output<'_>) -> io::Result<()> {
+        while let Some(slot) = self.oldest() {
+            self.write_ladder(out.room()?, slot);
         }
         Ok(())
     }
 
-    fn print_ladder(&mut self, out: &mut impl Write, first: u64, is_early: bool) -> io::Result<()> {
-        let Some(held) = self.held.remove(&first) else { return Ok(()) };
-        for name in held.names.iter().flatten() {
-            if self.by_name.get(name).is_some_and(|(owner, _)| *owner == first) {
-                self.by_name.remove(name);
+    fn write_ladder(&mut self, out: &mut Vec<u8>, slot: Slot) {
+        let held = self.held.remove(slot as usize);
+        self.by_first_frame.remove(&held.first_frame);
+        for name in [Side::Left, Side::Right].into_iter().filter_map(|side| held.name(side)) {
+            if let Entry::Occupied(entry) = self.by_name.entry(name)
+                && entry.get().0 == slot
+            {
+                entry.remove();
             }
         }
         self.rungs -= held.conversation.rungs();
         if self.last_printed.replace(Printed::Ladder).is_some() {
-            writeln!(out)?;
+            out.text("\n");
         }
-        writeln!(out, "{}", held.conversation)?;
-        if is_early {
-            writeln!(out, "Too many were open to hold this one. What follows has its own ladder.")?;
-        }
-        Ok(())
+        held.conversation.write(out, &mut self.host_names);
+        out.text("\n");
     }
 
-    fn print_line(
-        &mut self,
-        out: &mut impl Write,
-        seen: &Seen<'_>,
-        way: &Envelope,
-    ) -> io::Result<()> {
+    fn write_line(&mut self, out: &mut Vec<u8>, seen: &Seen<'_>, [from, to]: [Host; 2]) {
         if self.last_printed.replace(Printed::Line) == Some(Printed::Ladder) {
-            writeln!(out)?;
+            out.text("\n");
         }
-        let (frame, seconds) = (seen.frame, seen.elapsed.as_secs_f64());
-        let (from, to, summary) = (way.source, way.destination, describe::summary(seen.packet));
-        writeln!(out, "Frame {frame} at {seconds:.6} s: {from} to {to}: {summary}")
+        seen.write_place(out);
+        describe::write_host(out, from);
+        describe::write_host(out.text(" to "), to);
+        describe::write_summary(out.text(": "), seen.packet);
+        out.text("\n");
     }
 }

@@ -1,13 +1,14 @@
 //! What happened in a conversation, in one sentence.
 
-use std::fmt::{self, Display};
 use std::time::Duration;
 
 use madstack::wire::cm::{AprStatus, Message, MessageKind, RejReason, SidrStatus, Subject};
 use madstack::wire::{Qpn, ServiceId};
 
-use super::conversation::Side;
-use super::describe;
+use super::conversation::{Side, USUAL_RUNGS};
+use super::describe::{self, Host};
+use crate::ladder;
+use crate::text::Append;
 
 /// The messages of one kind from one side.
 struct Run {
@@ -34,11 +35,15 @@ pub(super) struct Story {
     runs: Vec<Run>,
     /// That of the latest message.
     last_kind: Option<MessageKind>,
+    /// Whether the capture has times.
+    is_timed: bool,
+    is_over: bool,
 }
 
 impl Story {
-    pub(super) fn new(service: Option<ServiceId>) -> Self {
-        Self { service, runs: Vec::new(), last_kind: None }
+    pub(super) fn new(service: Option<ServiceId>, is_timed: bool) -> Self {
+        let runs = Vec::with_capacity(USUAL_RUNGS);
+        Self { service, runs, last_kind: None, is_timed, is_over: false }
     }
 
     /// Says whether the message is a repeat.
@@ -50,6 +55,7 @@ impl Story {
             _ => Verdict::None,
         };
         let kind = message.kind();
+        self.is_over |= matches!(kind, MessageKind::Rej | MessageKind::Drep | MessageKind::SidrRep);
         let follows_itself = self.last_kind.replace(kind) == Some(kind);
         let Some(run) = self.runs.iter_mut().find(|run| (run.kind, run.from) == (kind, from))
         else {
@@ -67,95 +73,133 @@ impl Story {
     }
 
     pub(super) fn is_over(&self) -> bool {
-        self.has(&[MessageKind::Rej, MessageKind::Drep, MessageKind::SidrRep])
+        self.is_over
     }
 
     /// `hosts` are by [`Side`].
-    pub(super) fn sentence(&self, hosts: [&str; 2]) -> String {
-        let late = self.service.is_none().then(|| "its request is not in the capture".into());
-        let clauses = self.runs.iter().filter_map(|run| self.clause(run, hosts[run.from as usize]));
-        let clauses: Vec<_> = late.into_iter().chain(clauses).collect();
-        let mut sentence = match &clauses[..] {
-            [before @ .., last] if self.service.is_some() && !before.is_empty() => {
-                format!("{}, then {last}.", before.join(", "))
+    pub(super) fn write(&self, out: &mut Vec<u8>, hosts: [Host; 2]) {
+        let (start, mut last_clause) = (out.len(), None);
+        let separator = if self.service.is_some() { ", " } else { "; " };
+        if self.service.is_none() {
+            out.text("its request is not in the capture");
+        }
+        for run in &self.runs {
+            let before = out.len();
+            let at = if before == start { before } else { out.text(separator).len() };
+            self.write_clause(out, run, hosts[run.from as usize]);
+            if out.len() == at {
+                out.truncate(before);
+            } else if at > start && self.service.is_some() {
+                last_clause = Some(at);
             }
-            _ => clauses.join("; ") + ".",
-        };
-        sentence[..1].make_ascii_uppercase();
-        sentence
+        }
+        if let Some(at) = last_clause {
+            out.text("then ")[at..].rotate_right("then ".len());
+        }
+        out.text(".")[start].make_ascii_uppercase();
     }
 
-    fn clause(&self, run: &Run, host: &str) -> Option<String> {
+    fn first(&self, kind: MessageKind) -> Option<&Run> {
+        self.runs.iter().find(|run| run.kind == kind)
+    }
+
+    /// Writes nothing for a run that went as it should, and that another clause implies.
+    fn write_clause(&self, out: &mut Vec<u8>, run: &Run, host: Host) {
         use MessageKind::*;
-        let sent = || match run.count {
-            1 => format!("{} sent once", run.kind),
-            count => {
-                let interval = span(run.last.saturating_sub(run.first) / (count - 1));
-                format!("{} sent {count} times, {interval} apart", run.kind)
+        match run.kind {
+            Req => self.write_tries(out, run, &[Rep, Rej, Mra, Rtu], "answer"),
+            SidrReq => self.write_tries(out, run, &[SidrRep], "answer"),
+            Rep => self.write_tries(out, run, &[Rtu, Rej], "RTU"),
+            Lap if !self.has(&[Apr]) => self.write_tries(out, run, &[], "APR"),
+            Mra => {
+                describe::write_host(out, host);
+                out.text(" asked for more time");
+                if self.runs.last().is_some_and(|last| last.kind == Mra) {
+                    out.text(", and gave no answer");
+                }
             }
-        };
-        let awaiting = |answers: &[MessageKind], lacking: &str| match self.has(answers) {
-            true => (run.count > 1).then(sent),
-            false => Some(format!("{}, with no {lacking}", sent())),
-        };
-        let is_first = |kind| self.runs.iter().find(|run| run.kind == kind).map(|first| first.from);
-        match (run.kind, run.verdict) {
-            (Req, _) => awaiting(&[Rep, Rej, Mra, Rtu], "answer"),
-            (SidrReq, _) => awaiting(&[SidrRep], "answer"),
-            (Rep, _) => awaiting(&[Rtu, Rej], "RTU"),
-            (Lap, _) if !self.has(&[Apr]) => awaiting(&[], "APR"),
-            (Mra, _) if self.runs.last().is_some_and(|last| last.kind == Mra) => {
-                Some(format!("{host} asked for more time, and gave no answer"))
+            Rtu if self.service.is_some() && self.is_timed => {
+                write_span(out.text("connected in "), run.first);
             }
-            (Mra, _) => Some(format!("{host} asked for more time")),
-            (Rtu, _) if self.service.is_some() => Some(format!("connected in {}", span(run.first))),
-            (Rtu, _) => Some("connected".into()),
-            (Dreq, _) if is_first(Dreq) == Some(run.from) => {
-                let is_crossed = self.runs.iter().filter(|run| run.kind == Dreq).count() > 1;
-                let by = if is_crossed { "both ends at once" } else { host };
-                let trouble = awaiting(&[Drep], "DREP").map(|trouble| format!(" ({trouble})"));
-                let connected = self.runs.iter().find(|run| run.kind == Rtu);
-                let held = connected.map(|rtu| span(run.first.saturating_sub(rtu.first)));
-                let after = held.map(|held| format!(" after {held}")).unwrap_or_default();
-                Some(format!("closed by {by}{after}{}", trouble.unwrap_or_default()))
+            Rtu => _ = out.text("connected"),
+            Dreq if self.first(Dreq).is_some_and(|first| first.from == run.from) => {
+                match self.runs.iter().filter(|run| run.kind == Dreq).count() {
+                    1 => describe::write_host(out.text("closed by "), host),
+                    _ => _ = out.text("closed by both ends at once"),
+                }
+                if let Some(rtu) = self.first(Rtu).filter(|_| self.is_timed) {
+                    write_span(out.text(" after "), run.first.saturating_sub(rtu.first));
+                }
+                if run.count > 1 || !self.has(&[Drep]) {
+                    self.write_tries(out.text(" ("), run, &[Drep], "DREP");
+                    out.text(")");
+                }
             }
-            (Drep, _) if !self.has(&[Dreq]) => Some(format!("{host} confirmed its close")),
-            (_, verdict) => self.outcome(verdict, run.from, host),
+            Drep if !self.has(&[Dreq]) => {
+                describe::write_host(out, host);
+                out.text(" confirmed its close");
+            }
+            _ => self.write_outcome(out, run, host),
         }
     }
 
-    fn outcome(&self, verdict: Verdict, from: Side, host: &str) -> Option<String> {
-        let no_listener = || match self.service {
-            Some(service) => format!("rejected: no listener on {}", describe::service(service)),
-            None => "rejected: no listener".into(),
-        };
-        Some(match verdict {
-            Verdict::None => return None,
+    /// Tells of a message that was repeated, or had none of its `answers`.
+    fn write_tries(&self, out: &mut Vec<u8>, run: &Run, answers: &[MessageKind], lacking: &str) {
+        let is_answered = self.has(answers);
+        if run.count > 1 {
+            out.text(run.kind.name()).text(" sent ").number(run.count).text(" times");
+            if self.is_timed {
+                write_span(out.text(", "), run.last.saturating_sub(run.first) / (run.count - 1));
+                out.text(" apart");
+            }
+        } else if !is_answered {
+            out.text(run.kind.name()).text(" sent once");
+        }
+        if !is_answered {
+            out.text(", with no ").text(lacking);
+        }
+    }
+
+    fn write_outcome(&self, out: &mut Vec<u8>, run: &Run, host: Host) {
+        match run.verdict {
+            Verdict::None => {}
             Verdict::Rejected(_, RejReason::INVALID_SERVICE_ID)
-            | Verdict::Found(SidrStatus::UNSUPPORTED, _) => no_listener(),
-            Verdict::Rejected(_, RejReason::TIMEOUT) => format!("{host} gave up waiting"),
+            | Verdict::Found(SidrStatus::UNSUPPORTED, _) => {
+                out.text("rejected: no listener");
+                if let Some(service) = self.service {
+                    describe::write_service(out.text(" on "), service);
+                }
+            }
+            Verdict::Rejected(_, RejReason::TIMEOUT) => {
+                describe::write_host(out, host);
+                out.text(" gave up waiting");
+            }
             Verdict::Rejected(_, RejReason::CONSUMER) => {
-                format!("rejected by the application on {host}")
+                describe::write_host(out.text("rejected by the application on "), host);
             }
-            Verdict::Rejected(Subject::REQ, reason) if from == Side::Right => {
-                format!("rejected: {reason}")
+            Verdict::Rejected(Subject::REQ, reason) if run.from == Side::Right => {
+                out.text("rejected: ").display(reason);
             }
-            Verdict::Rejected(_, reason) => format!("rejected by {host}: {reason}"),
-            Verdict::Found(SidrStatus::SUCCESS, qpn) => format!("found at QP {qpn}"),
-            Verdict::Found(status, _) => format!("refused: {status}"),
-            Verdict::Path(AprStatus::SUCCESS) => "an alternate path loaded".into(),
-            Verdict::Path(status) => format!("an alternate path refused: {status}"),
-        })
+            Verdict::Rejected(_, reason) => {
+                describe::write_host(out.text("rejected by "), host);
+                out.text(": ").display(reason);
+            }
+            Verdict::Found(SidrStatus::SUCCESS, qpn) => _ = out.text("found at QP ").display(qpn),
+            Verdict::Found(status, _) => _ = out.text("refused: ").display(status),
+            Verdict::Path(AprStatus::SUCCESS) => _ = out.text("an alternate path loaded"),
+            Verdict::Path(status) => _ = out.text("an alternate path refused: ").display(status),
+        }
     }
 }
 
-fn span(time: Duration) -> impl Display {
-    fmt::from_fn(move |f| {
-        let (tenths, unit) = match (time.as_nanos() + 500) / 1000 {
-            micros @ ..1000 => return write!(f, "{micros} µs"),
-            micros @ ..999_950 => ((micros + 50) / 100, "ms"),
-            micros => ((micros + 50_000) / 100_000, "s"),
-        };
-        write!(f, "{}.{} {unit}", tenths / 10, tenths % 10)
-    })
+fn write_span(out: &mut Vec<u8>, time: Duration) {
+    let (tenths, unit) = match ladder::micros(time) {
+        micros @ ..1000 => {
+            out.number(micros).text(" µs");
+            return;
+        }
+        micros @ ..999_950 => ((micros + 50) / 100, " ms"),
+        micros => (micros.saturating_add(50_000) / 100_000, " s"),
+    };
+    out.number(tenths / 10).text(".").number(tenths % 10).text(unit);
 }
