@@ -47,6 +47,10 @@ impl Console {
         Ok(answer)
     }
 
+    pub(super) fn pid(&self) -> u32 {
+        self.ibsim.0.id()
+    }
+
     /// Frees the places of programs that were killed, which ibsim would keep for good.
     pub(super) fn forget_dead_programs(&mut self) -> Result<()> {
         for line in self.exchange("Attached")?.lines() {

@@ -89,6 +89,11 @@ impl Ibsim {
         self.lock_console().execute(&self.roster.with_ids(command)).or_panic()
     }
 
+    /// The simulator's process ID.
+    pub fn pid(&self) -> u32 {
+        self.lock_console().pid()
+    }
+
     /// The folder in which programs start. It is removed with the simulator.
     pub fn dir(&self) -> &Path {
         self.dir.path()

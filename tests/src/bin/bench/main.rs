@@ -3,6 +3,7 @@
 //! Each module has its `Args` and a `run`, which prints Markdown on stdout.
 
 mod cm_alone;
+mod counters;
 mod daemon_memory;
 mod decode;
 mod discover;
@@ -12,6 +13,7 @@ mod memory;
 mod sim_daemon;
 mod soak;
 mod spread;
+mod sweep;
 mod table;
 
 use std::env;
@@ -22,8 +24,17 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 /// What runs when no name is given.
-const DEFAULT: &[&str] =
-    &["core", "daemon-memory", "connect", "loss", "storm", "ghosts", "discover", "job-start"];
+const DEFAULT: &[&str] = &[
+    "core",
+    "daemon-memory",
+    "connect",
+    "loss",
+    "storm",
+    "ghosts",
+    "discover",
+    "counters",
+    "job-start",
+];
 
 /// Measures madstack beside its peers, and prints the tables as Markdown.
 ///
@@ -43,6 +54,7 @@ enum Bench {
     Ghosts(lab::ghosts::Args),
     Bandwidth(lab::bandwidth::Args),
     Discover(discover::Args),
+    Counters(counters::Args),
     Decode(decode::Args),
     Soak(soak::Args),
 }
@@ -59,6 +71,7 @@ impl Bench {
             Self::Ghosts(args) => lab::ghosts::run(args),
             Self::Bandwidth(args) => lab::bandwidth::run(args),
             Self::Discover(args) => discover::run(args),
+            Self::Counters(args) => counters::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Soak(args) => soak::run(args),
         }
