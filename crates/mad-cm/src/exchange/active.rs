@@ -245,7 +245,7 @@ impl Cm {
         Rtu::new().set_private_data(fill(MessageKind::Rtu, &[], private_data)?);
         let connection = self.connections.in_state(id, State::RepReceived)?;
         connection.last_words = private_data.into();
-        self.outbox.reply(connection.peer, rtu_of(connection));
+        self.outbox.confirm(now, id, connection.peer, rtu_of(connection));
         self.become_established(now, id, Confirmation::RtuSent);
         Ok(())
     }

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{Hash, Hasher};
+use std::time::Duration;
 
-use mad_agent::Instant;
+use mad_agent::{Address, Instant};
 use mad_wire::{CommId, PortId};
 
 use super::line::Ticket;
@@ -38,6 +39,8 @@ pub(super) struct Pacer {
     pub(super) peers: Peers,
     ports: BTreeMap<PortId, LocalPort>,
     first_port_window: Window,
+    /// How many RTUs may go to one peer at once.
+    rtu_burst: u32,
     /// Whose messages are being put in line.
     pub(super) caller: u64,
 }
@@ -60,7 +63,14 @@ impl Pacer {
             ),
             TimerProfile::Linux => (Window::new(size, size), Window::new(usize::MAX, usize::MAX)),
         };
-        Self { peers: Peers::new(for_peer), ports: BTreeMap::new(), first_port_window, caller: 0 }
+        let rtu_burst = size.max(128).saturating_mul(2).try_into().unwrap_or(u32::MAX);
+        Self {
+            peers: Peers::new(for_peer),
+            ports: BTreeMap::new(),
+            first_port_window,
+            rtu_burst,
+            caller: 0,
+        }
     }
 
     fn peer_and_port(&mut self, id: PeerId) -> (&mut Peer, &mut LocalPort) {
@@ -137,6 +147,15 @@ impl Pacer {
             }
         }
         None
+    }
+
+    /// A peer answers a window of requests in its response time, and an RTU is less work than a
+    /// request. So it can take two windows of RTUs at once, and as many in each response time.
+    pub(super) fn delay_of_rtu(&mut self, now: Instant, to: &Address) -> Duration {
+        let Some(peer) = self.peers.find_mut(to) else { return Duration::ZERO };
+        let response_time = peer.responsiveness.mean();
+        peer.rtus_done = peer.rtus_done.max(now) + response_time / self.rtu_burst;
+        (peer.rtus_done - now).saturating_sub(response_time)
     }
 
     pub(super) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {

@@ -56,6 +56,7 @@ impl Outbox {
     }
 
     fn send(&mut self, now: Instant, id: CommId, may_repeat_early: bool) {
+        self.send_delayed(id);
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
         let responsiveness = &mut self.pacer.peers[entry.peer].responsiveness;
         let queue = if entry.is_request() { &mut self.requests } else { &mut self.replies };
@@ -94,6 +95,10 @@ impl Outbox {
 
     /// Works off one timer. `None` if none is due.
     pub(crate) fn handle_one_timeout(&mut self, now: Instant) -> Option<Timeout> {
+        if let Some((_, id)) = self.delays.pop_due(now) {
+            self.send_delayed(id);
+            return Some(Timeout::Handled);
+        }
         let id = self.timers.pop_due(now)?;
         let entry = self.unanswered.get_mut(&id)?;
         let peer = entry.peer;
@@ -119,7 +124,8 @@ impl Outbox {
                     self.send(now, id, true);
                 }
                 Verdict::AskAgainAt(later) => {
-                    entry.next_early = Some(later);
+                    // Thousands may wait on one peer, so each asks ever more seldom.
+                    entry.next_early = Some(later.max(now + (now - entry.first_sent)));
                     self.timers.set(id, entry.next_timer());
                 }
             }
@@ -131,6 +137,7 @@ impl Outbox {
     }
 
     fn give_up(&mut self, now: Instant, id: CommId) -> Option<Timeout> {
+        self.send_delayed(id);
         let entry = self.unanswered.get_mut(&id)?;
         if (entry.question.kind, entry.tries) == (MessageKind::Dreq, 0) {
             // Its turn never came. Unless it leaves now, the peer keeps the connection for ever.

@@ -73,6 +73,10 @@ impl Responsiveness {
         doubled.min(MAX_WAIT)
     }
 
+    pub(super) fn mean(&self) -> Duration {
+        self.estimate.map_or(Duration::ZERO, |estimate| estimate.mean)
+    }
+
     /// Whether nothing has come since the last probe.
     pub(super) fn is_silent(&self) -> bool {
         self.is_probed

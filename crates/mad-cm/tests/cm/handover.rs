@@ -57,7 +57,7 @@ fn deadlines_go_on_from_where_they_were() {
 }
 
 #[test]
-fn only_a_live_connection_claims_the_peers_id_and_queue_pair() {
+fn only_a_live_connection_claims_the_peers_queue_pair() {
     let mut net = Net::fixed_roce();
     let (closed, _) = net.established();
     net.disconnect(A, closed);
@@ -65,7 +65,7 @@ fn only_a_live_connection_claims_the_peers_id_and_queue_pair() {
     net.wire.lose(Kind::Req, ALL);
     net.connect();
     hand_over(&mut net, B);
-    assert_eq!(net.hosts[B].cm.tables().remote_index, 2);
+    assert_eq!(net.hosts[B].cm.tables().remote_index, 1 + 2);
     hand_over(&mut net, A);
     assert_eq!(net.hosts[A].cm.tables().remote_index, 2 + 2);
 }

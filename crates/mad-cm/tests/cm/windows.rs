@@ -159,3 +159,39 @@ fn callers_take_turns_in_a_peers_window() {
     let order: Vec<_> = net.wire.all(Kind::Req).map(caller_of).collect();
     assert_eq!(order, [1, 1, 2, 1, 2, 1, 1, 3, 2, 1, 3, 1]);
 }
+
+/// A has collected `count` replies of a listener whose response time is 64 ms, and has just established them all.
+fn replied(count: usize) -> (Net, Vec<CommId>) {
+    let mut net = Net::roce();
+    (net.hosts[B].is_automatic, net.wire.latency) = (true, ms(32));
+    net.connect_many((A, B), count, Timing::default());
+    net.wait(ms(64) * count.div_ceil(128) as u32);
+    let ids = net.hosts[A].cm.ids();
+    ids.iter().for_each(|&id| net.hosts[A].cm.establish(net.now, id, &[]).unwrap());
+    (net, ids)
+}
+
+#[test]
+fn a_burst_of_rtus_leaves_at_two_windows_for_each_response_time() {
+    let (mut net, _) = replied(1000);
+    net.wire.lose(Kind::Rep, ALL);
+    let first_copies = |net: &Net| {
+        net.counters(A).cm_tx_msgs[Kind::Rtu] - net.counters(A).cm_tx_retries[Kind::Rtu]
+    };
+    for (time, sent, waiting) in [(0, 256, 744), (64, 512, 488), (128, 1000, 0)] {
+        net.wait(ms(time));
+        let tables = net.hosts[A].cm.tables();
+        assert_eq!((first_copies(&net), tables.outbox, tables.timers), (sent, waiting, waiting));
+    }
+}
+
+#[test]
+fn a_dreq_does_not_overtake_a_delayed_rtu_and_none_outlasts_its_port() {
+    let (mut net, ids) = replied(1000);
+    net.disconnect(A, ids[999]);
+    net.wait(ms(32));
+    let last = net.hosts[B].newest();
+    assert_eq!(net.story(B, last), "Requested, Established(RtuReceived), Closed(PeerDisconnected)");
+    net.hosts[A].cm.remove_port(net.now, port_id(A, 1));
+    assert_eq!((net.hosts[A].cm.is_busy(), net.hosts[A].cm.tables().timers), (false, 0));
+}
