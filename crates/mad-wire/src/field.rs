@@ -11,21 +11,25 @@ pub struct Span {
 
 impl Span {
     /// The `width` bits that begin at `bit` of `byte`.
+    #[inline]
     pub const fn new(byte: usize, bit: usize, width: usize) -> Self {
         Self { start: byte * 8 + bit, width }
     }
 
     /// The first bit.
+    #[inline]
     pub const fn start(self) -> usize {
         self.start
     }
 
     /// The number of bits.
+    #[inline]
     pub const fn width(self) -> usize {
         self.width
     }
 
     /// The first bit after the span.
+    #[inline]
     pub const fn end(self) -> usize {
         self.start + self.width
     }
@@ -44,6 +48,7 @@ impl Span {
     }
 
     /// The same bits, in a layout that holds this span's layout at bit `start`.
+    #[inline]
     pub(crate) const fn moved_by(self, start: usize) -> Self {
         Self { start: self.start + start, width: self.width }
     }

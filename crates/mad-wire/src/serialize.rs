@@ -4,6 +4,7 @@
 
 use core::fmt;
 use core::marker::PhantomData;
+use core::net::IpAddr;
 use core::str::FromStr;
 
 use serde::de::{Error, Visitor};
@@ -39,15 +40,30 @@ impl Serialize for Fields<'_> {
     }
 }
 
+/// Writes `Display`'s text, without the formatting machinery: the daemon does this some fifty times
+/// for each connection.
 impl Serialize for Guid {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        let mut text = *b"0x0000000000000000";
+        for (place, digit) in text[2..].iter_mut().rev().enumerate() {
+            *digit = b"0123456789abcdef"[(self.0 >> (4 * place)) as usize & 0xf];
+        }
+        serializer.serialize_str(str::from_utf8(&text).unwrap_or_default())
     }
 }
 
 impl Serialize for Gid {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        let IpAddr::V4(address) = self.to_ip() else { return serializer.collect_str(self) };
+        let (mut text, mut length) = (*b"::ffff:255.255.255.255.", "::ffff:".len());
+        for octet in address.octets() {
+            let digits = [octet / 100, octet / 10 % 10, octet % 10];
+            for digit in &digits[usize::from(octet < 100) + usize::from(octet < 10)..] {
+                (text[length], length) = (b'0' + digit, length + 1);
+            }
+            (text[length], length) = (b'.', length + 1);
+        }
+        serializer.serialize_str(str::from_utf8(&text[..length - 1]).unwrap_or_default())
     }
 }
 
