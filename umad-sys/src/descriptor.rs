@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::path::Path;
 
@@ -13,6 +14,9 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::ioctl::ioctl_num_type;
 use nix::sys::stat::Mode;
+
+use crate::abi::HEADER_SIZE;
+use crate::umad::MAD_SIZE;
 
 #[derive(Debug)]
 pub(crate) struct Descriptor {
@@ -38,11 +42,17 @@ impl Descriptor {
         (!self.is_invented).then(|| unsafe { BorrowedFd::borrow_raw(self.fd) })
     }
 
-    pub(crate) fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        // SAFETY: the pointer and the length are those of one writable slice.
-        let result = unsafe { libc::read(self.fd, buffer.as_mut_ptr().cast(), buffer.len()) };
+    /// Takes a packet, and gives its start. What a short one lacks is zero.
+    pub(crate) fn read(&self) -> io::Result<[u8; HEADER_SIZE + MAD_SIZE]> {
+        // A packet that does not fit stays at the head of the queue for ever, and Omni-Path
+        // MADs have up to 2,048 bytes.
+        #[repr(C)]
+        struct Room([u8; HEADER_SIZE + MAD_SIZE], MaybeUninit<[u8; 2048 - MAD_SIZE]>);
+        let mut room = Room([0; _], MaybeUninit::uninit());
+        // SAFETY: the pointer and the length are those of `room`, for which any bytes will do.
+        let result = unsafe { libc::read(self.fd, (&raw mut room).cast(), size_of::<Room>()) };
         match result {
-            0.. => Ok(result as usize),
+            0.. => Ok(room.0),
             -1 => Err(io::Error::last_os_error()),
             // The preload returns a negative errno, and leaves errno itself alone.
             _ => Err(io::Error::from_raw_os_error(-result as c_int)),

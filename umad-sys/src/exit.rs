@@ -86,14 +86,12 @@ extern "C" fn drain() {
 
 /// Reads a packet, refuses it if it is a request, and says whether all went well.
 fn take_one(descriptor: &Descriptor) -> bool {
-    let mut packet = [0; LEGACY_HEADER_SIZE + 256];
-    if descriptor.read(&mut packet).is_err() {
-        return false;
-    }
-    note_read(&packet);
+    let Ok(mut packet) = descriptor.read() else { return false };
+    let packet = &mut packet[..LEGACY_HEADER_SIZE + 256];
+    note_read(packet);
     let is_refused =
-        !has_come_back(&packet) && packet.last_chunk_mut().is_some_and(refuse_unclaimed);
-    !is_refused || descriptor.write(&packet).is_ok()
+        !has_come_back(packet) && packet.last_chunk_mut().is_some_and(refuse_unclaimed);
+    !is_refused || descriptor.write(packet).is_ok()
 }
 
 fn has_come_back(packet: &[u8]) -> bool {

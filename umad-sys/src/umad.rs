@@ -13,7 +13,7 @@ use crate::abi::{self, HEADER_SIZE, Header, LEGACY_HEADER_SIZE, RegReq, RegReq2}
 use crate::descriptor::Descriptor;
 use crate::exit;
 
-const MAD_SIZE: usize = 256;
+pub(crate) const MAD_SIZE: usize = 256;
 
 /// An agent on one descriptor. The kernel reuses the number as soon as it is free.
 pub type AgentId = u32;
@@ -149,11 +149,8 @@ impl Umad {
     ///
     /// `EIO` once the device is gone.
     pub fn read(&self) -> io::Result<Option<(Header, [u8; MAD_SIZE])>> {
-        // A packet that does not fit stays at the head of the queue for ever, and Omni-Path
-        // MADs have up to 2,048 bytes.
-        let (mut packet, at) = ([0; HEADER_SIZE + 2048], self.header_size());
-        let preloaded = self.hold_off_exit();
-        match self.descriptor.read(&mut packet) {
+        let (at, preloaded) = (self.header_size(), self.hold_off_exit());
+        let packet = match self.descriptor.read() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             result => result?,
         };

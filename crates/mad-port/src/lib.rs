@@ -22,4 +22,4 @@ pub use error::Error;
 pub use route::{Destination, IpRoute};
 pub use scheduler::{Driver, Scheduler};
 pub use transport::{Input, Sent, Transport};
-pub use umad::{Reactor, UmadTransport, kernel_cm_users, list_ports};
+pub use umad::{Interest, Reactor, UmadTransport, kernel_cm_users, list_ports};

@@ -26,6 +26,12 @@ pub trait Scheduler: fmt::Debug + Send + Sync + 'static {
     /// Gives the driver a turn soon. It never runs within this call, which never waits.
     fn wake(&self);
 
+    /// Like [`Self::wake`], but the turn need not come before `deadline`.
+    fn wake_by(&self, deadline: Instant) {
+        let _ = deadline;
+        self.wake();
+    }
+
     /// Blocks until `poll` is ready, or else until `deadline`, and says whether it was ready.
     /// `poll` is called at least once, and again after each use of the context's waker.
     fn block(

@@ -131,6 +131,7 @@ impl Engine {
     pub fn decide(&mut self, key: Key, decision: &Decision) {
         let Some(&Job::Exchange(id, _)) = self.jobs.get(&key) else { return };
         if let Decision::Accept(offer) = decision
+            && self.owners.caller.is_some()
             && let Some(request) = self.cm.summary(id).filter(|it| it.state == State::ReqReceived)
             && let Err(cause) =
                 self.owners.take(key, (request.peer.port.guid, offer.qpn), self.owners.caller)
@@ -165,6 +166,7 @@ impl Engine {
         }
         // After a failover, the connection's messages come to the alternate path's port.
         if let Decision::Accept(_) | Decision::Establish(_) | Decision::NotifyMigrated = decision
+            && self.cm_agents.len() < self.ports.len()
             && let Ok(attributes) = self.cm.qp_attributes(id)
         {
             let alternate = attributes.alternate.map(|path| path.address.port);

@@ -95,6 +95,12 @@ enum Job {
     Wait,
 }
 
+impl Job {
+    const fn is_standing(&self) -> bool {
+        matches!(self, Self::Listener(..) | Self::Server(..) | Self::SmMark(_) | Self::Watch(_))
+    }
+}
+
 impl Engine {
     /// An engine on all the ports of `transport`. It claims nothing yet.
     pub fn new(mut transport: Box<dyn Transport>, config: Config) -> Self {
@@ -241,8 +247,8 @@ impl Engine {
         if let Some(deadline) = self.deadline()
             && self.next_turn.is_none_or(|turn| deadline < turn)
         {
-            self.next_turn = Some(self.now);
-            self.scheduler.wake();
+            self.next_turn = Some(deadline);
+            self.scheduler.wake_by(deadline);
         }
         result
     }
@@ -318,7 +324,7 @@ impl Engine {
     fn begin(&mut self, job: Job) -> Key {
         self.issued += 1;
         let key = Key(self.issued);
-        if let Job::Listener(..) | Job::Server(..) | Job::SmMark(_) | Job::Watch(_) = job {
+        if job.is_standing() {
             self.standing.insert(key);
         }
         self.jobs.insert(key, job);
@@ -335,7 +341,9 @@ impl Engine {
     /// The one place where a job ends: it gives back all that it held, and gets its last notice.
     fn end(&mut self, key: Key, last: Notice) {
         let Some(job) = self.jobs.remove(&key) else { return };
-        self.standing.remove(&key);
+        if job.is_standing() {
+            self.standing.remove(&key);
+        }
         match job {
             Job::Listener(id, _) => {
                 self.by_listener.remove(&id);

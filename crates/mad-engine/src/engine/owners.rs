@@ -19,7 +19,7 @@ pub(super) struct Owners {
     pub(super) client: u64,
     /// The user, and how many of its connections name the queue pair.
     by_queue_pair: HashMap<QueuePair, (u32, u32)>,
-    by_key: HashMap<Key, QueuePair>,
+    by_key: foldhash::HashMap<Key, QueuePair>,
 }
 
 impl Owners {

@@ -17,7 +17,7 @@ impl Engine {
 
     /// One of them.
     pub fn port(&self, id: PortId) -> Result<&Port, Cause> {
-        self.ports.iter().find(|port| port.id == id).ok_or(Error::PortGone(id).into())
+        self.ports.iter().find(|port| port.id == id).ok_or_else(|| Error::PortGone(id).into())
     }
 
     /// Takes the CM class of a port, unless it is ours already.

@@ -27,8 +27,9 @@ use self::device::Opener;
 use self::ip::Network;
 use self::ports::Ports;
 use self::preload::InFlight;
-pub use self::reactor::Reactor;
 use self::reactor::Token;
+pub use self::reactor::{Interest, Reactor};
+use self::receive::Pace;
 use self::sysfs::Sysfs;
 use crate::{Destination, Error, Input, IpRoute, Scheduler, Sent, Transport};
 
@@ -64,6 +65,7 @@ pub struct UmadTransport {
     in_flight: Option<InFlight>,
     /// The devices that may have more to read. They take turns.
     readable: VecDeque<Token>,
+    pace: Pace,
     inputs: VecDeque<Input>,
 }
 
@@ -84,6 +86,11 @@ impl UmadTransport {
         Self::open_in(Sysfs::new("/"), Box::new(device::Kernel))
     }
 
+    /// What waits for the ports. It can wait for the caller's own descriptors too.
+    pub fn reactor(&self) -> Reactor {
+        self.reactor.clone()
+    }
+
     fn with_some_port(self) -> Result<Self, Error> {
         self.ports.check_some_usable().map(|()| self)
     }
@@ -98,8 +105,8 @@ impl UmadTransport {
         }
         let ports = Ports::open(sysfs, opener, reactor.clone())?;
         let in_flight = reactor.is_preloaded().then(InFlight::default);
-        let (readable, inputs) = Default::default();
-        Ok(Self { reactor, ports, network, in_flight, readable, inputs })
+        let (readable, pace, inputs) = Default::default();
+        Ok(Self { reactor, ports, network, in_flight, readable, pace, inputs })
     }
 
     /// Gives the driver a turn if a caller has left it news, or a timer that it does not know of.

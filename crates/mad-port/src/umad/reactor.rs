@@ -1,11 +1,12 @@
 //! The real clock, and the thread that waits for descriptors.
 
+use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, io, mem, thread};
+use std::{fmt, io, thread};
 
 use mad_agent::Instant;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -20,10 +21,10 @@ use crate::{Driver, Scheduler};
 /// Nothing can interrupt the preload's `poll`, so this is how late a wake can be there.
 const PRELOAD_WAIT: Duration = Duration::from_millis(10);
 
-// What the driver's thread is doing. Only a sleeping one costs a system call to wake.
-const RUNNING: u8 = 0;
-const SLEEPING: u8 = 1;
-const WOKEN: u8 = 2;
+/// The most descriptors that one wait reports. Epoll gives the others their turn in the next.
+const EVENTS: usize = 64;
+/// The deadline of a reactor that nobody wants woken.
+const NEVER: u64 = u64::MAX;
 
 /// The name under which a descriptor is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,22 @@ impl Token {
     const WAKE: Self = Self(0);
     pub(super) const NETLINK: Self = Self(1);
     pub(super) const FIRST_DEVICE: Self = Self(2);
+    /// The bit that marks a name of the caller's.
+    const NAMED: u64 = 1 << 63;
+}
+
+/// What a descriptor is watched for. Its end is always reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interest {
+    /// That it can be read.
+    pub input: bool,
+    /// That it can be written.
+    pub output: bool,
+}
+
+impl Interest {
+    /// Only that it can be read.
+    pub const INPUT: Self = Self { input: true, output: false };
 }
 
 /// The [`Scheduler`] of real time: a thread that gives its driver a turn when a descriptor is ready.
@@ -44,13 +61,24 @@ struct Shared {
     epoch: std::time::Instant,
     epoll: Epoll,
     wake: EventFd,
-    state: AtomicU8,
+    /// The earliest deadline given to [`Scheduler::wake_by`] since the last wait, in nanoseconds.
+    due: AtomicU64,
+    /// Only a sleeping thread costs a system call to wake.
+    is_sleeping: AtomicBool,
     /// Whoever holds this waits for the descriptors, and gives the driver its turn.
     wheel: Mutex<Option<Wheel>>,
     relay: Relay,
-    ready: Mutex<Vec<(Token, Readiness)>>,
+    ready: Mutex<Ready>,
+    has_named: AtomicBool,
     /// The one device of ibsim's preload, which epoll does not know.
     preloaded: OnceLock<(Token, Arc<dyn Device>)>,
+}
+
+/// What the latest wait found.
+#[derive(Debug, Default)]
+struct Ready {
+    own: VecDeque<(Token, Readiness)>,
+    named: VecDeque<u64>,
 }
 
 struct Wheel {
@@ -76,10 +104,12 @@ impl Reactor {
             epoch: std::time::Instant::now(),
             epoll,
             wake,
-            state: AtomicU8::new(RUNNING),
+            due: AtomicU64::new(NEVER),
+            is_sleeping: AtomicBool::new(false),
             wheel: Mutex::default(),
             relay: Relay::default(),
             ready: Mutex::default(),
+            has_named: AtomicBool::new(false),
             preloaded: OnceLock::new(),
         })))
     }
@@ -91,9 +121,22 @@ impl Reactor {
     /// Gives the driver turns while `socket` is readable, or if `is_blocked`, writable.
     /// A second call changes that.
     pub fn watch_socket(&self, socket: BorrowedFd<'_>, is_blocked: bool) -> io::Result<()> {
-        let output = if is_blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
-        let mut event = EpollEvent::new(EpollFlags::EPOLLIN | output, Token::WAKE.0);
-        Ok(self.0.epoll.modify(socket, &mut event).or_else(|_| self.0.epoll.add(socket, event))?)
+        self.watch_as(socket, Token::WAKE, Interest { input: true, output: is_blocked })
+    }
+
+    /// Has [`Self::pop_named`] give `name`, which is below 2⁶³, after each wait that finds `fd`
+    /// ready. A second call changes that.
+    pub fn watch_named(&self, fd: BorrowedFd<'_>, name: u64, interest: Interest) -> io::Result<()> {
+        self.0.has_named.store(true, Ordering::Relaxed);
+        self.watch_as(fd, Token(name | Token::NAMED), interest)
+    }
+
+    fn watch_as(&self, fd: BorrowedFd<'_>, token: Token, interest: Interest) -> io::Result<()> {
+        let mut flags = EpollFlags::empty();
+        flags.set(EpollFlags::EPOLLIN, interest.input);
+        flags.set(EpollFlags::EPOLLOUT, interest.output);
+        let mut event = EpollEvent::new(flags, token.0);
+        Ok(self.0.epoll.modify(fd, &mut event).or_else(|_| self.0.epoll.add(fd, event))?)
     }
 
     /// Stops watching a socket. Closing it is not enough: a forked child may hold it too.
@@ -122,49 +165,73 @@ impl Reactor {
         self.0.preloaded.get().is_some()
     }
 
-    /// The descriptors that the latest wait found ready, once.
-    pub(super) fn take_ready(&self) -> Vec<(Token, Readiness)> {
-        mem::take(&mut self.0.ready.lock())
+    /// The next of the transport's descriptors that the latest wait found ready.
+    pub(super) fn pop_ready(&self) -> Option<(Token, Readiness)> {
+        self.0.ready.lock().own.pop_front()
     }
 
-    /// Waits for a descriptor or a wake. A signal may end the wait early.
-    pub(super) fn wait(&self, timeout: Duration) {
-        let ready = if let Some((token, device)) = self.0.preloaded.get() {
-            match device.poll(timeout.min(PRELOAD_WAIT)) {
-                Ok(Readiness::Idle) | Err(_) => Vec::new(),
-                Ok(readiness) => vec![(*token, readiness)],
+    /// The next of the caller's.
+    pub fn pop_named(&self) -> Option<u64> {
+        self.0.ready.lock().named.pop_front()
+    }
+
+    /// Waits for a descriptor, a wake or `deadline`. A signal may end the wait early.
+    ///
+    /// This is for a program that has a loop of its own in place of [`Scheduler::start`]. It says
+    /// whether the driver needs a turn for any other reason than `deadline`.
+    pub fn wait_until(&self, deadline: Option<Instant>) -> bool {
+        // Whoever lowers `due` after it is read here sees that we sleep.
+        self.0.is_sleeping.store(true, Ordering::SeqCst);
+        let due = self.0.due.load(Ordering::SeqCst).min(deadline.map_or(NEVER, nanos));
+        let has_input = self.wait(match due {
+            0 => Duration::ZERO,
+            NEVER => Duration::MAX,
+            _ => Duration::from_nanos(due).saturating_sub(self.0.epoch.elapsed()),
+        });
+        self.0.is_sleeping.store(false, Ordering::SeqCst);
+        // A swap, so that the turn sees all that was done before a wake which it absorbs.
+        self.0.due.swap(NEVER, Ordering::SeqCst) != NEVER || has_input
+    }
+
+    /// Says whether one of the transport's descriptors is ready.
+    pub(super) fn wait(&self, timeout: Duration) -> bool {
+        let (mut events, mut preloaded) = ([EpollEvent::empty(); EVENTS], None);
+        let epoll_timeout = match self.0.preloaded.get() {
+            Some((token, device)) => {
+                let found = device.poll(timeout.min(PRELOAD_WAIT)).unwrap_or(Readiness::Idle);
+                preloaded = (found != Readiness::Idle).then_some((*token, found));
+                self.0.has_named.load(Ordering::Relaxed).then_some(EpollTimeout::ZERO)
             }
-        } else {
-            let mut events = [EpollEvent::empty(); 64];
-            let millis = timeout.as_nanos().div_ceil(1_000_000);
-            let timeout = EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX);
-            let count = self.0.epoll.wait(&mut events, timeout).unwrap_or(0);
-            let describe = |event: &EpollEvent| match event.events() {
-                EpollFlags::EPOLLIN => (Token(event.data()), Readiness::Readable),
-                _ => (Token(event.data()), Readiness::Gone),
-            };
-            events[..count]
-                .iter()
-                .map(describe)
-                .filter(|(token, _)| *token != Token::WAKE)
-                .collect()
+            None => {
+                let millis = timeout.as_nanos().div_ceil(1_000_000);
+                Some(EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX))
+            }
         };
-        *self.0.ready.lock() = ready;
+        let count = epoll_timeout.and_then(|timeout| self.0.epoll.wait(&mut events, timeout).ok());
+
+        let Ready { own, named } = &mut *self.0.ready.lock();
+        own.clear();
+        named.clear();
+        own.extend(preloaded);
+        for event in &events[..count.unwrap_or(0)] {
+            match (Token(event.data()), event.events()) {
+                (Token::WAKE, _) => {}
+                (Token(name @ Token::NAMED..), _) => named.push_back(name - Token::NAMED),
+                // The host's network has nothing to do with ibsim's fabric.
+                _ if self.is_preloaded() => {}
+                (token, EpollFlags::EPOLLIN) => own.push_back((token, Readiness::Readable)),
+                (token, _) => own.push_back((token, Readiness::Gone)),
+            }
+        }
+        !own.is_empty()
     }
 
     /// Waits until the driver's turn has come, but not past `limit`, and gives it that turn.
     /// `false` once it has ended.
     pub(super) fn lap(&self, limit: Option<Instant>) -> bool {
-        let (state, mut wheel) = (&self.0.state, self.0.wheel.lock());
+        let mut wheel = self.0.wheel.lock();
         let Some(Wheel { driver, next_turn }) = &mut *wheel else { return false };
-        let is_woken = state.swap(SLEEPING, Ordering::AcqRel) == WOKEN;
-        self.wait(match next_turn.iter().chain(&limit).min() {
-            _ if is_woken => Duration::ZERO,
-            Some(&at) => at - self.now(),
-            None => Duration::MAX,
-        });
-        // A swap, so that the turn sees all that was done before a wake which it absorbs.
-        state.swap(RUNNING, Ordering::AcqRel);
+        self.wait_until(next_turn.iter().chain(&limit).min().copied());
         match driver().continue_value() {
             Some(next) => *next_turn = next,
             None => *wheel = None,
@@ -175,6 +242,10 @@ impl Reactor {
     pub(super) fn relay(&self) -> &Relay {
         &self.0.relay
     }
+}
+
+fn nanos(at: Instant) -> u64 {
+    (at - Instant::ZERO).as_nanos() as u64
 }
 
 impl Scheduler for Reactor {
@@ -194,7 +265,12 @@ impl Scheduler for Reactor {
     }
 
     fn wake(&self) {
-        if self.0.state.swap(WOKEN, Ordering::AcqRel) == SLEEPING
+        self.wake_by(Instant::ZERO);
+    }
+
+    fn wake_by(&self, deadline: Instant) {
+        self.0.due.fetch_min(nanos(deadline), Ordering::SeqCst);
+        if self.0.is_sleeping.swap(false, Ordering::SeqCst)
             && !self.is_preloaded()
             && let Err(error) = self.0.wake.write(1)
         {
@@ -214,6 +290,8 @@ impl Scheduler for Reactor {
 #[cfg(test)]
 mod tests {
     use std::ops::ControlFlow;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
     use std::sync::mpsc;
 
     use super::*;
@@ -232,6 +310,26 @@ mod tests {
         }
         drop(seen);
         reactor.wake();
+    }
+
+    #[test]
+    fn a_wait_ends_by_the_earliest_deadline_that_was_given_before_it() {
+        let reactor = Reactor::new().unwrap();
+        let (soon, late) = (Duration::from_millis(5), Duration::from_secs(60));
+        let [soon, late] = [soon, late].map(|time| reactor.now() + time);
+        [soon, late].into_iter().for_each(|deadline| reactor.wake_by(deadline));
+        reactor.wait_until(None);
+        assert!((soon..late).contains(&reactor.now()));
+    }
+
+    #[test]
+    fn a_named_descriptor_is_reported_for_what_it_is_watched_for() {
+        let (reactor, (socket, _peer)) = (Reactor::new().unwrap(), UnixStream::pair().unwrap());
+        for (output, expected) in [(false, None), (true, Some(1))] {
+            reactor.watch_named(socket.as_fd(), 1, Interest { input: true, output }).unwrap();
+            reactor.wait_until(Some(Instant::ZERO));
+            assert_eq!((reactor.pop_named(), reactor.pop_ready()), (expected, None));
+        }
     }
 
     #[test]

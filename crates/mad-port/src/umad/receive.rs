@@ -11,6 +11,29 @@ use super::reactor::Token;
 use super::{UmadTransport, packet};
 use crate::Input;
 
+/// Whether to read again after a MAD. While they come one by one, that read would only find the
+/// queue empty, and if it is wrong the next wait ends at once.
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    /// The MADs read since the queue was last found empty, or taken to be.
+    in_a_row: u32,
+    /// How many more are taken to be alone, before we look again.
+    lone: u8,
+}
+
+impl Pace {
+    fn expects_another(&mut self) -> bool {
+        let is_lone = self.lone > 0;
+        self.lone -= u8::from(is_lone);
+        self.in_a_row = if is_lone { 0 } else { self.in_a_row.saturating_add(1) };
+        !is_lone
+    }
+
+    fn found_none(&mut self) {
+        self.lone = if std::mem::take(&mut self.in_a_row) == 1 { 7 } else { 0 };
+    }
+}
+
 impl UmadTransport {
     pub(super) fn next_input(&mut self, now: Instant) -> Option<Input> {
         self.note_ready(now);
@@ -32,7 +55,7 @@ impl UmadTransport {
     }
 
     fn note_ready(&mut self, now: Instant) {
-        for (token, readiness) in self.reactor.take_ready() {
+        while let Some((token, readiness)) = self.reactor.pop_ready() {
             if token == Token::NETLINK {
                 for waiters in self.network.handle_changes(now, &mut self.ports) {
                     self.finish_waiting(now, waiters, true);
@@ -49,9 +72,12 @@ impl UmadTransport {
         while let Some(token) = self.readable.pop_front() {
             let Some((port, device)) = self.ports.device(token) else { continue };
             match device.read() {
-                Ok(None) => {}
+                Ok(None) => self.pace.found_none(),
                 Ok(Some((header, mad))) => {
-                    self.readable.push_back(token);
+                    // The preload's wait costs far more than its read.
+                    if self.in_flight.is_some() || self.pace.expects_another() {
+                        self.readable.push_back(token);
+                    }
                     if !self.refuse_for_ibsim(port, &header, &mad) {
                         return Some(self.describe(now, port, &header, mad));
                     }

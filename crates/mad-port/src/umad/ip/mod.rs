@@ -42,6 +42,10 @@ pub(super) struct Network {
     hops: HashMap<Flow, Option<Hop>>,
     /// The hardware addresses of the valid neighbours that we have used.
     neighbours: HashMap<Hop, Vec<u8>>,
+    /// The latest flow that was found free to leave, and the latest route that was found. Traffic
+    /// comes in runs, and the tables above need SipHash.
+    open_flow: Option<Flow>,
+    open_route: Option<(Destination, IpRoute)>,
     waiting: Waiting,
 }
 
@@ -53,6 +57,8 @@ impl Network {
             choices: HashMap::new(),
             hops: HashMap::new(),
             neighbours: HashMap::new(),
+            open_flow: None,
+            open_route: None,
             waiting: Waiting::default(),
         }
     }
@@ -69,6 +75,10 @@ impl Network {
         ports: &mut Ports,
         destination: Destination,
     ) -> Poll<Result<IpRoute, Error>> {
+        self.keep_up_with(ports);
+        if let Some((_, route)) = self.open_route.filter(|(known, _)| *known == destination) {
+            return Poll::Ready(ports.endpoint(route.path.port).map(|_| route));
+        }
         let Choice { mut route, flow } = match self.choice(ports, destination) {
             Err(_) if ports.scan_on_demand(now, Depth::Changes) => {
                 self.choice(ports, destination)?
@@ -86,6 +96,7 @@ impl Network {
             let gid = self.neighbours.get(&hop).and_then(|address| ipoib_gid(address));
             route.path.remote_gid = gid.ok_or(Error::Unreachable(destination))?;
         }
+        self.open_route = Some((destination, route));
         Poll::Ready(Ok(route))
     }
 
@@ -99,16 +110,19 @@ impl Network {
         let found = ports.get(transmit.to.port)?;
         let Some(flow) = transmit.to.grh.as_ref().and_then(flow_of) else { return Ok(false) };
         self.keep_up_with(ports);
-        match self.next_hop(found, flow)? {
-            Some(hop) if !self.has_answered(now, hop, flow)? => {
-                self.waiting.park(hop, transmit).map(|()| true)
-            }
-            _ => Ok(false),
+        if self.open_flow != Some(flow)
+            && let Some(hop) = self.next_hop(found, flow)?
+            && !self.has_answered(now, hop, flow)?
+        {
+            return self.waiting.park(hop, transmit).map(|()| true);
         }
+        self.open_flow = Some(flow);
+        Ok(false)
     }
 
     /// Forgets what made us think that a write with `grh` would not wait.
     pub(super) fn distrust(&mut self, grh: &Grh) {
+        (self.open_flow, self.open_route) = (None, None);
         if let Some(hop) = flow_of(grh).and_then(|flow| self.hops.remove(&flow)).flatten() {
             self.neighbours.remove(&hop);
         }
@@ -117,6 +131,7 @@ impl Network {
     /// Reads the kernel's news. Returns those who waited for a neighbour that has now answered.
     pub(super) fn handle_changes(&mut self, now: Instant, ports: &mut Ports) -> Vec<Waiters> {
         let mut answered = Vec::new();
+        (self.open_flow, self.open_route) = (None, None);
         for change in self.netlink.as_mut().map(Netlink::changes).unwrap_or_default() {
             match change {
                 Change::Neighbour(hop, Some(address)) => {
@@ -159,6 +174,7 @@ impl Network {
     }
 
     fn forget_routes(&mut self) {
+        (self.open_flow, self.open_route) = (None, None);
         self.choices.clear();
         self.hops.clear();
     }

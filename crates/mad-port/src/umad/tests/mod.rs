@@ -28,9 +28,14 @@ fn get(port: PortId, class: Class) -> Transmit {
     Transmit::new(Address::new(port, Lid(7)), mad)
 }
 
-/// What a driver would be told in a turn at this time.
+/// What a driver would be told at this time, in as many turns as its reactor gives it.
 fn turn(transport: &mut UmadTransport, seconds: u64) -> Vec<Input> {
-    transport.reactor.wait(Duration::ZERO);
-    let now = Instant::ZERO + Duration::from_secs(seconds);
-    std::iter::from_fn(|| transport.next_input(now)).collect()
+    let (now, mut inputs) = (Instant::ZERO + Duration::from_secs(seconds), Vec::new());
+    loop {
+        let (was_ready, before) = (transport.reactor.wait(Duration::ZERO), inputs.len());
+        inputs.extend(std::iter::from_fn(|| transport.next_input(now)));
+        if !was_ready || inputs.len() == before {
+            return inputs;
+        }
+    }
 }
