@@ -104,3 +104,28 @@ fn kills_at_any_moment_lose_no_connection() {
     assert!(until(|| ping.0.try_wait().unwrap()).success());
     assert!(listener.next().wait_timeout(Duration::ZERO).is_err(), "a request came twice");
 }
+
+#[test]
+fn a_stopped_daemon_fails_new_work_and_costs_no_connection() {
+    let dir = tempfile::tempdir().unwrap();
+    let daemon = start(dir.path(), &["daemon", "--sim"]);
+    let signal = |name: &str| {
+        let kill = format!("kill -{name} {}", daemon.0.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    };
+    let (stack, listener) = listen(dir.path());
+    let connect = |qpn| {
+        stack.connect(ADDRESS.parse::<SocketAddr>().unwrap(), Offer::new(Qpn::from_low_bits(qpn)))
+    };
+    let reply = connect(10);
+    let accepting = wait(listener.next()).unwrap().accept(Offer::new(Qpn::from_low_bits(11)));
+    let active = wait(reply).unwrap().establish(&[]).unwrap();
+    let passive = wait(accepting.unwrap()).unwrap();
+
+    signal("STOP");
+    let error = wait(connect(12)).unwrap_err();
+    assert!(matches!(error.kind(), madstack::Cause::DaemonAway { .. }), "{error}");
+    signal("CONT");
+    drop(active);
+    assert!(matches!(wait(passive.closed()), End::PeerDisconnected(_)));
+}

@@ -2,22 +2,26 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
 use mad_agent::Instant;
+use mad_cm::Confirmation;
+use mad_engine::{Cause, Notice};
+use mad_port::{Interest, Reactor};
 use madstack_protocol::{Decoder, Handle, Response, encode};
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
 
 use crate::hub::SessionId;
 
 /// The most that one client gets read in a round, so that a flood delays nobody else.
-const READ_SIZE: usize = 16 << 10;
+pub(crate) const READ_SIZE: usize = 16 << 10;
 /// While a client has this much to read, we take no requests from it.
 const STALL_SIZE: usize = 256 << 10;
+/// This much is worth a write, whatever it says.
+const HOLD_SIZE: usize = 4 << 10;
 
-/// Its name in epoll too.
+/// Its name in the reactor too.
 pub(crate) type ClientId = u64;
 
 #[derive(Debug)]
@@ -27,6 +31,8 @@ pub(crate) struct Client {
     pub(crate) pid: u32,
     /// `None` until its hello.
     pub(crate) session: Option<SessionId>,
+    /// The version of the protocol that it speaks.
+    pub(crate) version: u32,
     pub(crate) input: Decoder,
     /// Whether `input` may hold whole requests, which were left when the client stalled.
     pub(crate) has_leftovers: bool,
@@ -42,23 +48,26 @@ pub(crate) struct Client {
     excused: usize,
     /// Whether the socket was too full for the last flush.
     is_blocked: bool,
-    interest: EpollFlags,
+    /// Whether any response in `output` is one that must not be held back.
+    is_urgent: bool,
+    interest: Interest,
 }
 
 impl Client {
     pub(crate) fn new(
         socket: UnixStream,
         now: Instant,
-        (epoll, id): (&Epoll, ClientId),
+        (reactor, id): (&Reactor, ClientId),
     ) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let credentials = getsockopt(&socket, sockopt::PeerCredentials)?;
-        epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
+        reactor.watch_named(socket.as_fd(), id, Interest::INPUT)?;
         Ok(Self {
             socket,
             uid: credentials.uid(),
             pid: credentials.pid().try_into().unwrap_or(0),
             session: None,
+            version: 0,
             input: Decoder::for_requests(),
             has_leftovers: false,
             due_since: Some(now),
@@ -68,14 +77,14 @@ impl Client {
             queued: VecDeque::new(),
             excused: 0,
             is_blocked: false,
-            interest: EpollFlags::EPOLLIN,
+            is_urgent: false,
+            interest: Interest::INPUT,
         })
     }
 
     /// Reads once. `false` if the client has gone, and has nothing more to say.
-    pub(crate) fn read(&mut self) -> bool {
-        let mut buffer = [0; READ_SIZE];
-        match self.socket.read(&mut buffer) {
+    pub(crate) fn read(&mut self, buffer: &mut [u8]) -> bool {
+        match self.socket.read(buffer) {
             Ok(count) => {
                 self.input.extend(&buffer[..count]);
                 count > 0
@@ -91,6 +100,13 @@ impl Client {
             tracing::warn!(pid = self.pid, "cannot tell a client: {error}");
         }
         self.queued.push_back((self.output.len() - before, ends));
+        self.is_urgent |= self.version < 2 || !only_confirms(response);
+    }
+
+    /// Whether it has responses, and all may wait for company.
+    pub(crate) const fn can_wait(&self) -> bool {
+        !(self.output.is_empty() || self.is_urgent || self.is_blocked)
+            && self.output.len() < HOLD_SIZE
     }
 
     pub(crate) fn queued(&self) -> usize {
@@ -114,6 +130,7 @@ impl Client {
 
     /// Writes what the socket takes, and adds the handles that have thus ended to `ended`.
     pub(crate) fn flush(&mut self, ended: &mut Vec<Handle>) {
+        self.is_urgent = false;
         let mut left = 0;
         while self.written < self.output.len() {
             let count = match send(
@@ -149,16 +166,24 @@ impl Client {
         }
     }
 
-    /// Has epoll report what we can act on.
-    pub(crate) fn watch(&mut self, epoll: &Epoll, id: ClientId) {
-        let mut interest = EpollFlags::empty();
-        interest.set(EpollFlags::EPOLLIN, !self.is_stalled());
+    /// Has the reactor report what we can act on.
+    pub(crate) fn watch(&mut self, reactor: &Reactor, id: ClientId) {
         // A socket that is writable gives a round at once.
-        interest.set(EpollFlags::EPOLLOUT, !self.output.is_empty() || self.has_leftovers);
+        let output = self.is_blocked || self.has_leftovers;
+        let interest = Interest { input: !self.is_stalled(), output };
         if interest != self.interest
-            && epoll.modify(&self.socket, &mut EpollEvent::new(interest, id)).is_ok()
+            && reactor.watch_named(self.socket.as_fd(), id, interest).is_ok()
         {
             self.interest = interest;
         }
     }
+}
+
+/// Whether it tells a client nothing that it would act on at once.
+fn only_confirms(response: &Response) -> bool {
+    let Response::Notice { notice, .. } = response else { return false };
+    matches!(
+        notice,
+        Notice::Established(Confirmation::RtuSent) | Notice::Failed(Cause::Closed) | Notice::Done
+    )
 }

@@ -1,19 +1,19 @@
-//! Starting, the two threads, and stopping.
+//! Starting, the loop, and stopping.
 //!
-//! The transport's thread takes MADs and timers, and the caller's takes the clients. Each carries
-//! its work all the way through the hub, so nothing is handed from one thread to the other.
+//! One thread takes MADs, timers and clients, so all that is ready at one moment shares one write
+//! to the journal, and one to each client.
 
 use std::ops::ControlFlow;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mad_agent::Instant;
 use mad_engine::Engine;
-use mad_port::{Scheduler, Transport, UmadTransport};
+use mad_port::{Interest, Reactor, Scheduler, Transport, UmadTransport};
 use mad_sim::Fabric;
 use madstack_protocol::{RuntimeDir, Status};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
@@ -25,11 +25,11 @@ use crate::{Error, Settings};
 
 /// How often deadlines of clients are looked at, and the counters saved.
 const TICK: Duration = Duration::from_secs(1);
-/// The most clients accepted, and the most served, in one round.
+/// The most clients accepted in one round.
 const ROUND: usize = 64;
-// Clients count upwards from 1 in epoll.
-const LISTENER: u64 = u64::MAX;
-const STOP: u64 = u64::MAX - 1;
+// Clients count upwards from 1 in the reactor.
+const LISTENER: u64 = 1 << 62;
+const STOP: u64 = LISTENER + 1;
 
 /// A daemon that has taken over from its predecessor, and is ready for clients.
 #[derive(Debug)]
@@ -39,7 +39,8 @@ pub struct Daemon {
     publisher: Option<Publisher>,
     folder: Folder,
     listener: UnixListener,
-    epoll: Arc<Epoll>,
+    reactor: Reactor,
+    /// The transport's clock: the reactor's, unless the fabric is simulated.
     scheduler: Arc<dyn Scheduler>,
     /// The simulated fabric, and the real time at which its clock began.
     fabric: Option<(Fabric, std::time::Instant)>,
@@ -87,43 +88,51 @@ impl Daemon {
             Error::system("get random bytes")(std::io::Error::other(error.to_string()))
         })?;
         let fabric = settings.is_simulated.then(|| (Fabric::new(seed), std::time::Instant::now()));
-        let transport: Box<dyn Transport> = match &fabric {
-            Some((fabric, _)) => Box::new(fabric.add_host("localhost").transport()),
-            None => Box::new(
-                UmadTransport::open_and_watch().map_err(|cause| Error::NoPort(cause.into()))?,
-            ),
+        let (transport, reactor): (Box<dyn Transport>, _) = match &fabric {
+            Some((fabric, _)) => {
+                let reactor = Reactor::new().map_err(Error::system("set up epoll"))?;
+                (Box::new(fabric.add_host("localhost").transport()), reactor)
+            }
+            None => {
+                let umad =
+                    UmadTransport::open_and_watch().map_err(|cause| Error::NoPort(cause.into()))?;
+                let reactor = umad.reactor();
+                (Box::new(umad), reactor)
+            }
         };
         let scheduler = transport.scheduler();
         let mut config = settings.stack.clone();
         config.relisten_grace = config.relisten_grace.max(Duration::from_millis(500));
         let engine = Engine::new(transport, config);
-        let epoll = Arc::new(
-            Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::system("set up epoll"))?,
-        );
         let hub = Hub::take_over(
             engine,
             settings,
             folder.dir.path(),
-            (Arc::clone(&scheduler), Arc::clone(&epoll)),
+            (Arc::clone(&scheduler), reactor.clone()),
         )?;
 
         let stop = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(Error::system("open an eventfd"))?;
         let listener = folder.listen()?;
-        let watched = epoll.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER));
-        watched
-            .and(epoll.add(&stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP)))
-            .map_err(Error::system("set up epoll"))?;
+        for (fd, name) in [(listener.as_fd(), LISTENER), (stop.as_fd(), STOP)] {
+            reactor
+                .watch_named(fd, name, Interest::INPUT)
+                .map_err(Error::system("set up epoll"))?;
+        }
 
         let outlets = Outlets::new(folder.dir.path(), hub.folder_alarm(), metrics_file, server);
         let monitor = Monitor { hub: Arc::new(Mutex::new(Some(hub))), stop: Arc::new(stop) };
-        let driven = monitor.clone();
-        let driver =
-            move || driven.with(Hub::turn).map_or(ControlFlow::Break(()), ControlFlow::Continue);
-        scheduler.start(Box::new(driver)).map_err(Error::system("start a thread"))?;
+        if fabric.is_some() {
+            let driven = monitor.clone();
+            let driver = move || {
+                let next = driven.with(Hub::turn_and_settle);
+                next.map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            };
+            scheduler.start(Box::new(driver)).map_err(Error::system("start the fabric"))?;
+        }
         let watched = monitor.clone();
         let mut daemon =
-            Self { monitor, publisher: None, folder, listener, epoll, scheduler, fabric };
+            Self { monitor, publisher: None, folder, listener, reactor, scheduler, fabric };
         daemon.publisher =
             Some(Publisher::start(outlets, move || watched.with(|hub| hub.status()))?);
         Ok(daemon)
@@ -139,41 +148,49 @@ impl Daemon {
         self.monitor.clone()
     }
 
-    /// Serves clients until [`Monitor::stop`]. Then it sends nothing more, and leaves the journal
-    /// and the socket for a successor, unless no client is left.
+    /// Serves peers and clients until [`Monitor::stop`]. Then it sends nothing more, and leaves the
+    /// journal and the socket for a successor, unless no client is left.
     pub fn run(self) -> Result<(), Error> {
-        let mut events = [EpollEvent::empty(); ROUND];
+        let mut ready = Vec::new();
         let mut next_tick = self.scheduler.now();
+        let (mut next_turn, mut next_settling) = (Some(next_tick), None);
         loop {
-            let next_event = self.fabric.as_ref().and_then(|(fabric, _)| fabric.next_event());
-            let wait =
-                next_event.map_or(next_tick, |event| event.min(next_tick)) - self.scheduler.now();
-            let wait = EpollTimeout::try_from(wait.as_nanos().div_ceil(1_000_000))
-                .unwrap_or(EpollTimeout::MAX);
-            let count = match self.epoll.wait(&mut events, wait) {
-                Err(nix::Error::EINTR) => 0,
-                count => count.map_err(Error::system("wait for clients"))?,
-            };
-            let ready = || events[..count].iter().map(EpollEvent::data);
-            if ready().any(|name| name == STOP) {
+            let due = [next_turn, next_settling].into_iter().flatten().fold(next_tick, Ord::min);
+            let has_news = self.reactor.wait_until(Some(self.on_the_reactors_clock(due)));
+            ready.clear();
+            ready.extend(std::iter::from_fn(|| self.reactor.pop_named()));
+            if ready.contains(&STOP) {
                 return self.leave();
             }
             self.follow_the_clock();
-            let is_tick = self.scheduler.now() >= next_tick;
+            let now = self.scheduler.now();
             self.monitor.with(|hub| {
-                ready().for_each(
-                    |name| if name == LISTENER { self.accept(hub) } else { hub.serve(name) },
-                );
-                if is_tick {
+                for &name in &ready {
+                    if name == LISTENER { self.accept(hub) } else { hub.serve(name) }
+                }
+                if self.fabric.is_none() && (has_news || next_turn.is_some_and(|at| at <= now)) {
+                    next_turn = hub.turn();
+                }
+                if now >= next_tick {
                     hub.tick();
+                    next_tick = now + TICK;
+                    self.watch_listener(Interest::INPUT);
                 }
                 hub.settle();
+                next_settling = hub.next_settling();
             });
-            if is_tick {
-                next_tick = self.scheduler.now() + TICK;
-                self.watch_listener(EpollFlags::EPOLLIN);
+            if let Some((fabric, _)) = &self.fabric {
+                self.follow_the_clock();
+                next_turn = fabric.next_event();
+                next_settling = self.monitor.with(|hub| hub.next_settling()).flatten();
             }
-            self.follow_the_clock();
+        }
+    }
+
+    fn on_the_reactors_clock(&self, at: Instant) -> Instant {
+        match self.fabric {
+            Some(_) => self.reactor.now() + (at - self.scheduler.now()),
+            None => at,
         }
     }
 
@@ -194,16 +211,14 @@ impl Daemon {
                         "cannot accept a client: {error}; raise the limit of open files"
                     );
                     // It stays readable, so it rests until the next tick.
-                    return self.watch_listener(EpollFlags::empty());
+                    return self.watch_listener(Interest { input: false, output: false });
                 }
             }
         }
     }
 
-    fn watch_listener(&self, interest: EpollFlags) {
-        if let Err(error) =
-            self.epoll.modify(&self.listener, &mut EpollEvent::new(interest, LISTENER))
-        {
+    fn watch_listener(&self, interest: Interest) {
+        if let Err(error) = self.reactor.watch_named(self.listener.as_fd(), LISTENER, interest) {
             tracing::warn!("cannot watch the socket: {error}");
         }
     }

@@ -5,11 +5,11 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 
+use mad_agent::Instant;
 use mad_engine::Engine;
-use mad_port::Transport;
+use mad_port::{Reactor, Scheduler, Transport};
 use mad_sim::SimTransport;
 use madstack_protocol::Status;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollTimeout};
 use parking_lot::Mutex;
 
 use crate::hub::Hub;
@@ -20,7 +20,8 @@ use crate::{Error, Settings};
 #[derive(Debug)]
 pub struct Stepped {
     hub: Arc<Mutex<Hub>>,
-    epoll: Arc<Epoll>,
+    reactor: Reactor,
+    scheduler: Arc<dyn Scheduler>,
 }
 
 impl Stepped {
@@ -28,17 +29,16 @@ impl Stepped {
     pub fn start(transport: SimTransport, settings: Settings, dir: &Path) -> Result<Self, Error> {
         let scheduler = transport.scheduler();
         let engine = Engine::new(Box::new(transport), settings.stack.clone());
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
-        let epoll = Arc::new(epoll.map_err(Error::system("set up epoll"))?);
-        let hub = Hub::take_over(engine, settings, dir, (scheduler.clone(), epoll.clone()))?;
+        let reactor = Reactor::new().map_err(Error::system("set up epoll"))?;
+        let hub = Hub::take_over(engine, settings, dir, (scheduler.clone(), reactor.clone()))?;
         let hub = Arc::new(Mutex::new(hub));
         let driven = Arc::downgrade(&hub);
         let turn = move || match driven.upgrade() {
-            Some(hub) => ControlFlow::Continue(hub.lock().turn()),
+            Some(hub) => ControlFlow::Continue(hub.lock().turn_and_settle()),
             None => ControlFlow::Break(()),
         };
         scheduler.start(Box::new(turn)).map_err(Error::system("start the driver"))?;
-        Ok(Self { hub, epoll })
+        Ok(Self { hub, reactor, scheduler })
     }
 
     /// Takes a client on.
@@ -48,15 +48,16 @@ impl Stepped {
 
     /// Serves each client that is ready, and says whether there was one.
     pub fn round(&self, is_tick: bool) -> bool {
-        let (mut events, mut hub) = ([EpollEvent::empty(); 16], self.hub.lock());
-        // Only a signal can make it fail, and then something may be ready.
-        let Ok(count) = self.epoll.wait(&mut events, EpollTimeout::ZERO) else { return true };
-        events[..count].iter().for_each(|event| hub.serve(event.data()));
+        self.reactor.wait_until(Some(Instant::ZERO));
+        let ready: Vec<_> = std::iter::from_fn(|| self.reactor.pop_named()).collect();
+        let mut hub = self.hub.lock();
+        ready.iter().for_each(|&client| hub.serve(client));
         if is_tick {
             hub.tick();
         }
         hub.settle();
-        count > 0
+        hub.next_settling().into_iter().for_each(|due| self.scheduler.wake_by(due));
+        !ready.is_empty()
     }
 
     /// Its counters and the sizes of its tables.

@@ -11,7 +11,7 @@
 //!
 //! let mut decoder = Decoder::for_requests();
 //! decoder.extend(&bytes);
-//! assert!(matches!(decoder.take()?, Some(Request::Hello { version: 1, .. })));
+//! assert!(matches!(decoder.take()?, Some(Request::Hello { version: VERSION, .. })));
 //! # Ok::<(), madstack_protocol::BadFrame>(())
 //! ```
 #![forbid(unsafe_code)]

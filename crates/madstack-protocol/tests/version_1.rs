@@ -2,7 +2,7 @@
 //!
 //! `v1/` has them as JSON, which maps to their MessagePack one to one. Lines are only ever added.
 
-use madstack_protocol::{Answer, Decoder, Question, Request, Response, VERSION, encode};
+use madstack_protocol::{Answer, Decoder, Question, Request, Response, encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -73,7 +73,7 @@ fn each_kind_of_message_has_a_frame() {
 #[test]
 fn a_hello_has_these_bytes() {
     let mut bytes = Vec::new();
-    encode(&Request::Hello { version: VERSION, session: None }, &mut bytes).unwrap();
+    encode(&Request::Hello { version: 1, session: None }, &mut bytes).unwrap();
     assert_eq!(bytes, b"\0\0\0\x1a\x81\xa5Hello\x82\xa7version\x01\xa7session\xc0");
 }
 
@@ -83,4 +83,18 @@ fn a_field_or_a_cause_of_a_later_release_does_no_harm() {
     assert!(matches!(through_a_frame(&close), Ok(Request::Close { .. })));
     let cause = serde_json::json!({"message": "too hot", "detail": {"Overheated": 90}});
     assert_eq!(through_a_frame::<mad_engine::Cause>(&cause).unwrap().to_string(), "too hot");
+}
+
+#[test]
+fn identifiers_are_the_text_that_they_print() {
+    use mad_wire::{Gid, Guid};
+    let text = |id: Value| id.as_str().unwrap().to_owned();
+    for octet in 0..=u8::MAX {
+        let guid = Guid(0x0102_0408_1020_4080_u64.wrapping_mul(octet.into()));
+        assert_eq!(text(through_a_frame(&guid).unwrap()), guid.to_string());
+        let ipv4 = std::net::IpAddr::from([octet, !octet, octet / 10, octet]);
+        for gid in [Gid::from(ipv4), Gid([octet; 16])] {
+            assert_eq!(text(through_a_frame(&gid).unwrap()), gid.to_string());
+        }
+    }
 }

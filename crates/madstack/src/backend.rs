@@ -13,7 +13,7 @@ use crate::Stack;
 use crate::daemon::Link;
 use crate::mailbox::Mailbox;
 use crate::shared::Shared;
-use crate::ticket::Ticket;
+use crate::ticket::{Home, Ticket};
 
 /// What all clones and handles of a stack share. The driver holds [`Shared`] but not this, so
 /// dropping this means that the last user has gone.
@@ -76,7 +76,12 @@ impl Stack {
         let opened = self
             .shared()
             .with(|core| work(&mut core.engine).map(|key| (key, core.open_mailbox(key))));
-        opened.map(|(key, mailbox)| Ticket { stack: self.clone(), key, mailbox, is_daemons: false })
+        opened.map(|(key, mailbox)| Ticket {
+            stack: self.clone(),
+            key,
+            mailbox,
+            home: Home::Engine,
+        })
     }
 }
 
@@ -88,7 +93,8 @@ impl Stack {
 
     /// Takes hold of a key of the CM, wherever that runs.
     pub(crate) fn cm_ticket(&self, (key, mailbox): (Key, Arc<Mailbox>)) -> Ticket {
-        Ticket { stack: self.clone(), key, mailbox, is_daemons: self.link().is_some() }
+        let home = if self.link().is_some() { Home::Daemon } else { Home::Engine };
+        Ticket { stack: self.clone(), key, mailbox, home }
     }
 
     pub(crate) fn begin_listen(
@@ -115,22 +121,21 @@ impl Stack {
     }
 
     pub(crate) fn begin_connect(&self, target: Target, connect: Connect) -> Result<Ticket, Cause> {
-        // The daemon would end a client whose private data overran the frame.
-        connect.check(target.service())?;
         Ok(match self.for_daemon(target) {
-            Some((link, target)) => self.cm_ticket(link.begin(|handle| Request::Connect {
-                handle,
-                target,
-                connect: Box::new(connect),
-            })),
+            Some((link, target)) => {
+                // The daemon would end a client whose private data overran the frame.
+                connect.check(target.service())?;
+                let connect = Box::new(connect);
+                self.cm_ticket(link.begin(|handle| Request::Connect { handle, target, connect }))
+            }
             None => self.begin(|engine| engine.connect(target, connect)),
         })
     }
 
     pub(crate) fn begin_lookup(&self, target: Target, lookup: Lookup) -> Result<Ticket, Cause> {
-        lookup.check(target.service())?;
         Ok(match self.for_daemon(target) {
             Some((link, target)) => {
+                lookup.check(target.service())?;
                 self.cm_ticket(link.begin(|handle| Request::Lookup { handle, target, lookup }))
             }
             None => self.begin(|engine| engine.lookup(target, lookup)),

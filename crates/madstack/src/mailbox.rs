@@ -6,13 +6,17 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use mad_cm::End;
+use mad_cm::{Confirmation, End};
 use mad_engine::{Key, Message, Notice};
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 /// The most requests that wait for a server, and the most bytes in their RMPP bodies.
 const MAX_INBOUND: usize = 4096;
 const MAX_INBOUND_BYTES: usize = 256 << 20;
+
+/// Those to wake once the lock is given up. One MAD wakes few.
+pub(crate) type Woken = SmallVec<[Waker; 4]>;
 
 /// It has a lock of its own, so that waiting for a handle never contends with the engine.
 #[derive(Debug, Default)]
@@ -27,7 +31,7 @@ pub(crate) struct Inbox {
     /// Whether the last notice has come.
     pub(crate) is_over: bool,
     prune_at: usize,
-    waiters: Vec<(u64, Waker)>,
+    waiters: SmallVec<[(u64, Waker); 1]>,
     last_waiter: u64,
 }
 
@@ -61,12 +65,14 @@ impl Inbox {
     }
 
     /// Files a notice, and hands over the wakers of those who wait.
-    pub(crate) fn put(
-        &mut self,
-        notice: Notice,
-        child: Option<Arc<Mailbox>>,
-        woken: &mut Vec<Waker>,
-    ) {
+    ///
+    /// It wakes all of them, even for a request that only one can take: a wait that is kept may not
+    /// be polled again for long, and the others must not depend on it.
+    pub(crate) fn put(&mut self, notice: Notice, child: Option<Arc<Mailbox>>, woken: &mut Woken) {
+        // The requester knows that already.
+        if let Notice::Established(Confirmation::RtuSent) = notice {
+            return;
+        }
         woken.extend(self.waiters.drain(..).map(|(_, waker)| waker));
         self.is_over |= notice.is_last();
         match notice {
@@ -138,7 +144,7 @@ struct Waiter<'a> {
 impl Waiter<'_> {
     fn leave(&mut self, inbox: &mut Inbox) {
         if let Some(ours) = self.id.take() {
-            inbox.waiters.retain(|&(id, _)| id != ours);
+            inbox.waiters.retain(|(id, _)| *id != ours);
         }
     }
 }

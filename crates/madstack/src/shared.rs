@@ -12,7 +12,7 @@ use mad_engine::{Cause, Config, Engine, Key, Notice};
 use mad_port::{Driver, Scheduler, Transport};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Mailbox, Woken};
 
 /// How long a stack that has lost its last handle goes on repeating its farewells.
 const LINGER: Duration = Duration::from_secs(10);
@@ -41,7 +41,7 @@ impl Core {
         Arc::clone(self.mailboxes.entry(key).or_default())
     }
 
-    fn deliver(&mut self, woken: &mut Vec<Waker>) {
+    fn deliver(&mut self, woken: &mut Woken) {
         while let Some((key, notice)) = self.engine.poll_notice() {
             let mailbox = match notice.is_last() {
                 true => self.mailboxes.remove(&key),
@@ -101,9 +101,11 @@ impl Shared {
     }
 
     fn finish<T>(&self, mut core: MutexGuard<'_, Core>, work: impl FnOnce(&mut Core) -> T) -> T {
-        let mut woken = Vec::new();
+        let mut woken = Woken::new();
         // Errands go first: a listener that was dropped must have freed its port.
-        for errand in self.errands.1.try_iter() {
+        while !self.errands.1.is_empty()
+            && let Ok(errand) = self.errands.1.try_recv()
+        {
             errand(&mut core.engine);
             core.deliver(&mut woken);
         }

@@ -13,8 +13,16 @@ pub(crate) struct Ticket {
     pub(crate) stack: Stack,
     pub(crate) key: Key,
     pub(crate) mailbox: Arc<Mailbox>,
-    /// Whether the key is a handle at the daemon.
-    pub(crate) is_daemons: bool,
+    pub(crate) home: Home,
+}
+
+/// Whose key it is.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Home {
+    Engine,
+    Daemon,
+    /// The daemon's, which need not hear of its close before the next request.
+    DaemonUnhurried,
 }
 
 impl Ticket {
@@ -67,8 +75,9 @@ pub(crate) fn next_or_cause(
 impl Drop for Ticket {
     fn drop(&mut self) {
         let (key, is_over) = (self.key, self.mailbox.lock().is_over);
-        match self.stack.link().filter(|_| self.is_daemons) {
+        match self.stack.link().filter(|_| self.home != Home::Engine) {
             _ if is_over => {}
+            Some(link) if self.home == Home::DaemonUnhurried => link.close_with_next(key),
             Some(link) => link.close(key),
             None => self.stack.shared().without_waiting(move |engine| engine.close(key)),
         }

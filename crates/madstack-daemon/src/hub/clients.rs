@@ -3,11 +3,12 @@
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use mad_engine::Key;
 use madstack_protocol::{Handle, Request, Response, Token, VERSION};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use super::{Hub, Session, SessionId, Usage};
+use super::{HOLD_TIME, Hub, Place, Session, SessionId, Usage};
 use crate::client::{Client, ClientId};
 use crate::journal::{Kind, Owner};
 
@@ -15,11 +16,14 @@ use crate::journal::{Kind, Owner};
 /// knocks twice a second.
 const LEAST_RETURN_TIME: Duration = Duration::from_secs(3);
 
+/// The most connections of departed clients that one round closes.
+const CLOSE_SLICE: usize = 256;
+
 impl Hub {
     pub(crate) fn admit(&mut self, socket: UnixStream) {
         self.last_client += 1;
         let id = self.last_client;
-        let client = match Client::new(socket, self.scheduler.now(), (&self.epoll, id)) {
+        let client = match Client::new(socket, self.scheduler.now(), (&self.reactor, id)) {
             Ok(client) => client,
             Err(error) => return tracing::warn!("cannot take a client on: {error}"),
         };
@@ -36,7 +40,7 @@ impl Hub {
     pub(crate) fn serve(&mut self, id: ClientId) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         self.touched.insert(id);
-        let is_there = client.has_leftovers || client.is_stalled() || client.read();
+        let is_there = client.has_leftovers || client.is_stalled() || client.read(&mut self.buffer);
         let mut has_asked = false;
         while let Some(client) = self.clients.get_mut(&id) {
             // A question can take as long as hundreds of other requests, so it ends the round.
@@ -107,11 +111,12 @@ impl Hub {
         };
         self.sessions.entry(session).and_modify(|it| (it.client, it.owner.pid) = (Some(id), pid));
         self.persistence.session_changed(session);
-        self.clients
-            .entry(id)
-            .and_modify(|it| (it.session, it.port_changes) = (Some(session), self.port_changes.0));
-        let (class, ports) = (self.settings.stack.cm.mode.class(), self.ports.clone());
         let (version, is_resumed) = (version.min(VERSION), known.is_some());
+        self.clients.entry(id).and_modify(|it| {
+            (it.session, it.version, it.port_changes) =
+                (Some(session), version, self.port_changes.0);
+        });
+        let (class, ports) = (self.settings.stack.cm.mode.class(), self.ports.clone());
         self.queue(
             id,
             &Response::Welcome { version, session: token, is_resumed, class, ports },
@@ -158,9 +163,22 @@ impl Hub {
         self.touched.insert(id);
     }
 
+    pub(super) fn flush_or_hold_back(&mut self, id: ClientId) {
+        match self.clients.get_mut(&id) {
+            Some(client) if client.can_wait() && client.port_changes == self.port_changes.0 => {
+                client.watch(&self.reactor, id);
+                if self.held_back.get(id).is_none() {
+                    self.held_back.set(id, self.scheduler.now() + HOLD_TIME);
+                }
+            }
+            _ => self.flush(id),
+        }
+    }
+
     pub(super) fn flush(&mut self, id: ClientId) {
+        self.held_back.cancel(id);
         let Some(client) = self.clients.get_mut(&id) else { return };
-        let (mut ended, before) = (Vec::new(), client.queued());
+        let before = client.queued();
         if client.session.is_some()
             && client.port_changes != self.port_changes.0
             && !client.is_stalled()
@@ -168,12 +186,13 @@ impl Hub {
             client.port_changes = self.port_changes.0;
             client.queue(&Response::Ports(self.ports.clone()), None);
         }
-        client.flush(&mut ended);
-        client.watch(&self.epoll, id);
+        client.flush(&mut self.ended);
+        client.watch(&self.reactor, id);
         let usage = self.users.entry(client.uid).or_default();
         usage.queued_events = usage.queued_events + client.queued() - before;
-        if let Some(session) = client.session {
-            ended.into_iter().for_each(|handle| self.remove_entry((session, handle)));
+        let session = client.session;
+        while let Some(place) = session.zip(self.ended.pop()) {
+            self.remove_entry(place);
         }
     }
 
@@ -209,18 +228,36 @@ impl Hub {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.client = None;
         session.owner.token.take().map(|token| self.by_token.remove(&token));
-        self.engine.act_for(session.owner.uid, id);
         self.persistence.session_changed(id);
-        for place in self.places_of(id) {
-            match self.entries[&place].key {
-                Some(key) => {
-                    self.engine.close(key);
-                    self.mark_changed(place);
-                }
-                None => self.remove_entry(place),
-            }
-        }
+        // Its ports come free at once, since the program may be starting again.
+        let entries = self.entries_from((id, Key(0)));
+        let listeners = entries.filter(|(_, it)| matches!(it.about.kind, Kind::Listener { .. }));
+        let listeners: Vec<Place> = listeners.map(|(&place, _)| place).collect();
+        listeners.into_iter().for_each(|place| self.close_left_behind(place));
+        self.to_close.push_back((id, Key(0)));
         self.forget_if_finished(id);
+    }
+
+    /// Closes some of what clients have left behind. They take turns.
+    pub(super) fn close_a_slice(&mut self) {
+        let Some(first) = self.to_close.pop_front() else { return };
+        let places = self.entries_from(first).map(|(&place, _)| place);
+        let mut places: Vec<Place> = places.take(CLOSE_SLICE + 1).collect();
+        if places.len() > CLOSE_SLICE {
+            self.to_close.extend(places.pop());
+        }
+        places.into_iter().for_each(|place| self.close_left_behind(place));
+    }
+
+    fn close_left_behind(&mut self, place @ (session, _): Place) {
+        match self.entries[&place].key {
+            Some(key) => {
+                self.engine.act_for(self.owner(session).uid, session);
+                self.engine.close(key);
+                self.mark_changed(place);
+            }
+            None => self.remove_entry(place),
+        }
     }
 
     pub(super) fn forget_if_finished(&mut self, id: SessionId) {

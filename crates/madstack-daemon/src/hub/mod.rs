@@ -7,20 +7,24 @@ mod reports;
 mod requests;
 mod restore;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use mad_agent::Instant;
+use foldhash::HashMap;
+use mad_agent::{Instant, Timers};
 use mad_cm::Summary;
 use mad_engine::{Engine, Key, Notice};
-use mad_port::Scheduler;
+use mad_port::{Reactor, Scheduler};
 use madstack_protocol::{Failure, Handle, PortStatus, Response, Token};
-use nix::sys::epoll::Epoll;
 
 use self::persist::Persistence;
 use crate::Settings;
 use crate::client::{Client, ClientId};
 use crate::journal::{About, Kind, Owner};
+
+/// How long a notice that only confirms waits for another to leave with. Each write wakes a client.
+const HOLD_TIME: Duration = Duration::from_millis(10);
 
 /// Numbers are not reused while a journal lasts.
 pub(crate) type SessionId = u64;
@@ -33,15 +37,24 @@ pub(crate) struct Hub {
     engine: Engine,
     settings: Settings,
     scheduler: Arc<dyn Scheduler>,
-    epoll: Arc<Epoll>,
+    reactor: Reactor,
     started: Instant,
 
     clients: HashMap<ClientId, Client>,
-    /// The clients that have something to be written, or another interest in epoll.
+    /// The clients that have something to be written, or another interest in the reactor.
     touched: BTreeSet<ClientId>,
+    /// Those whose responses are held back, and until when at most.
+    held_back: Timers<ClientId>,
+    /// Where every client's socket is read into.
+    buffer: Box<[u8]>,
+    /// The handles whose last notice has just been written.
+    ended: Vec<Handle>,
+    /// For each session whose client has gone, the first handle that is yet to be closed.
+    to_close: VecDeque<Place>,
     sessions: HashMap<SessionId, Session>,
-    by_token: HashMap<Token, SessionId>,
-    users: HashMap<u32, Usage>,
+    // Clients choose the keys of these three. Those of the hash tables are our own numbers.
+    by_token: std::collections::HashMap<Token, SessionId>,
+    users: BTreeMap<u32, Usage>,
     entries: BTreeMap<Place, Box<Entry>>,
     by_key: HashMap<Key, Place>,
     last_client: ClientId,
@@ -98,11 +111,21 @@ struct Tally {
 }
 
 impl Hub {
-    /// The transport's turn.
+    /// Takes MADs and timers, and returns when it must be called again. [`Self::settle`] is next.
     pub(crate) fn turn(&mut self) -> Option<Instant> {
-        let next = self.engine.turn();
+        self.engine.turn()
+    }
+
+    /// The driver of a simulated host, whose MADs and timers come from its fabric.
+    pub(crate) fn turn_and_settle(&mut self) -> Option<Instant> {
+        let next = self.turn();
         self.settle();
-        next
+        next.into_iter().chain(self.next_settling()).min()
+    }
+
+    /// When [`Self::settle`] has work, even if nothing happens.
+    pub(crate) fn next_settling(&self) -> Option<Instant> {
+        if self.to_close.is_empty() { self.held_back.next() } else { Some(Instant::ZERO) }
     }
 
     /// Makes all changes known: first to the journal, then to the peers, then to the clients.
@@ -111,6 +134,7 @@ impl Hub {
         if self.engine.port_changes() != self.port_changes.1 {
             self.look_at_ports();
         }
+        self.close_a_slice();
         self.take_notices();
         loop {
             self.save();
@@ -119,8 +143,13 @@ impl Hub {
                 break;
             }
         }
-        while let Some(client) = self.touched.pop_first() {
-            self.flush(client);
+        while let Some(id) = self.touched.pop_first() {
+            self.flush_or_hold_back(id);
+        }
+        while !self.held_back.is_empty()
+            && let Some(id) = self.held_back.pop_due(self.scheduler.now())
+        {
+            self.flush(id);
         }
     }
 
@@ -209,8 +238,12 @@ impl Hub {
     }
 
     fn places_of(&self, session: SessionId) -> Vec<Place> {
-        let entries = self.entries.range((session, Key(0))..=(session, Key(u64::MAX)));
-        entries.map(|(&place, _)| place).collect()
+        self.entries_from((session, Key(0))).map(|(&place, _)| place).collect()
+    }
+
+    /// A session's entries, from this one on.
+    fn entries_from(&self, first: Place) -> impl Iterator<Item = (&Place, &Box<Entry>)> {
+        self.entries.range(first..=(first.0, Key(u64::MAX)))
     }
 
     /// Queues a response for a session's client. One that is away is told when it returns.

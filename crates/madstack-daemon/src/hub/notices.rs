@@ -5,9 +5,9 @@ use std::time::SystemTime;
 use mad_cm::Service;
 use mad_engine::{Decision, Key, Notice};
 use mad_wire::cm::RejReason;
-use madstack_protocol::Response;
+use madstack_protocol::{Handle, Response};
 
-use super::{Hub, Place};
+use super::{Hub, Place, SessionId};
 use crate::journal::{About, Kind};
 
 impl Hub {
@@ -65,7 +65,7 @@ impl Hub {
             }
             _ => return,
         };
-        let mut about = About { kind, began: SystemTime::now(), latest: None };
+        let about = About { kind, began: SystemTime::now(), latest: None };
         let has_room =
             self.check_quota_of_ids(session).and_then(|()| match self.is_behind(session) {
                 true => Err(mad_engine::Cause::Daemon(
@@ -83,27 +83,36 @@ impl Hub {
         self.last_arrival += 2;
         let handle = Key(self.last_arrival);
         let key = std::mem::replace(key, handle);
-        about.latest = Some((listener, notice.clone()));
-        self.add_entry((session, handle), about, Some(key));
-        self.tell(session, &Response::Notice { handle: listener, notice }, None);
+        let latest = self.tell_and_keep(session, listener, notice);
+        self.add_entry((session, handle), About { latest, ..about }, Some(key));
+    }
+
+    /// Gives the notice back, for [`About::latest`]. It leaves only after the journal is written.
+    fn tell_and_keep(
+        &mut self,
+        session: SessionId,
+        handle: Handle,
+        notice: Notice,
+    ) -> Option<(Handle, Notice)> {
+        let response = Response::Notice { handle, notice };
+        self.tell(session, &response, None);
+        let Response::Notice { handle, notice } = response else { return None };
+        Some((handle, notice))
     }
 
     fn on_notice(&mut self, place @ (session, handle): Place, notice: Notice) {
         self.record_failure_of(place, &notice);
-        if let Notice::Replied(_) | Notice::Established(_) | Notice::Closed(_) | Notice::Found(_) =
-            notice
-        {
-            self.entries
-                .entry(place)
-                .and_modify(|entry| entry.about.latest = Some((handle, notice.clone())));
-        }
-        self.mark_changed(place);
         match notice {
+            Notice::Replied(_) | Notice::Established(_) | Notice::Closed(_) | Notice::Found(_) => {
+                let latest = self.tell_and_keep(session, handle, notice);
+                self.entries.entry(place).and_modify(|entry| entry.about.latest = latest);
+            }
             Notice::Routed => {}
             // A peer can propose without end. One that is not answered is refused.
             Notice::PathProposed(_) if self.is_behind(session) => {}
             notice => self.tell(session, &Response::Notice { handle, notice }, None),
         }
+        self.mark_changed(place);
     }
 
     /// The entry stays until the client has been told. Else, after a restart, the client would

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use mad_engine::Key;
 use mad_stats::Stats;
+use mad_wire::CommId;
 
 use super::{Hub, Place, SessionId};
 use crate::alarm::Alarm;
@@ -24,6 +25,10 @@ pub(super) struct Persistence {
     changed: BTreeSet<Place>,
     removed: Vec<Place>,
     sessions: BTreeSet<SessionId>,
+    /// The entries that the batch under way is the first to have.
+    added: Vec<Place>,
+    /// The last numbers given out, as the journal has them.
+    progress: Option<(CommId, u64)>,
     /// The sessions that the journal may have.
     last_saved_session: SessionId,
     stats: Stats,
@@ -44,6 +49,8 @@ impl Persistence {
             changed,
             removed,
             sessions,
+            added: Vec::new(),
+            progress: None,
             last_saved_session,
             stats,
             has_new_stats: false,
@@ -146,15 +153,15 @@ impl Hub {
     fn begin_copying(&mut self) {
         self.persistence.copying = Some((0, Key(0)));
         self.persistence.sessions.extend(self.sessions.keys());
-        self.persistence.has_new_stats = true;
+        (self.persistence.progress, self.persistence.has_new_stats) = (None, true);
     }
 
     fn write_changes(&mut self) -> io::Result<()> {
         let this = &mut self.persistence;
-        this.journal.add(&Record::Progress {
-            comm_id: self.engine.last_comm_id(),
-            arrival: self.last_arrival,
-        });
+        let (comm_id, arrival) = (self.engine.last_comm_id(), self.last_arrival);
+        if this.progress != Some((comm_id, arrival)) {
+            this.journal.add(&Record::Progress { comm_id, arrival });
+        }
         if this.has_new_stats {
             this.stats = self.engine.stats();
             this.journal.add(&Record::Counters(this.stats.clone()));
@@ -167,9 +174,10 @@ impl Hub {
         for &(session, handle) in &this.removed {
             this.journal.add(&Record::EntryGone(session, handle));
         }
-        this.changed.retain(|&(session, handle)| {
-            let entry = &self.entries[&(session, handle)];
-            let saved = entry.key.and_then(|key| self.engine.save(key)).map(Box::new);
+        this.added.clear();
+        for &place @ (session, handle) in &this.changed {
+            let entry = &self.entries[&place];
+            let saved = entry.key.and_then(|key| self.engine.save(key));
             // Its client asks again for whatever has not reached a peer, and for lookups.
             let is_kept = match entry.about.kind {
                 Kind::Listener { .. } if entry.key.is_some() => true,
@@ -177,21 +185,19 @@ impl Hub {
                 _ => false,
             };
             if is_kept {
-                this.journal.add(&Record::Entry(
-                    session,
-                    handle,
-                    Box::new(entry.about.clone()),
-                    saved,
-                ));
+                this.journal.add(&Record::Entry(session, handle, &entry.about, saved.as_ref()));
+                this.added.extend((!entry.is_journaled).then_some(place));
             } else if entry.is_journaled {
                 this.journal.add(&Record::EntryGone(session, handle));
             }
-            is_kept || entry.is_journaled
-        });
+        }
         this.journal.commit()?;
-        for place in std::mem::take(&mut this.changed) {
+        for place in this.added.drain(..) {
             self.entries.entry(place).and_modify(|entry| entry.is_journaled = true);
         }
+        // Unlike `clear`, this keeps the set's memory.
+        while this.changed.pop_last().is_some() {}
+        this.progress = Some((comm_id, arrival));
         (this.last_saved_session, this.has_new_stats) = (self.last_session, false);
         this.removed.clear();
         this.sessions.clear();

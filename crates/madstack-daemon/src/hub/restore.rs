@@ -1,19 +1,20 @@
 //! Taking over from a predecessor.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mad_agent::Timers;
 use mad_cm::End;
 use mad_engine::{Cause, Engine, Notice, SavedExchange};
-use mad_port::Scheduler;
+use mad_port::{Reactor, Scheduler};
 use mad_stats::Stats;
 use mad_wire::CommId;
-use nix::sys::epoll::Epoll;
 
 use super::persist::Persistence;
 use super::{Hub, Place, SessionId};
+use crate::client::READ_SIZE;
 use crate::journal::{About, Journal, Kind, Owner, Record};
 use crate::{Error, Settings};
 
@@ -58,7 +59,7 @@ impl Hub {
         mut engine: Engine,
         settings: Settings,
         dir: &Path,
-        (scheduler, epoll): (Arc<dyn Scheduler>, Arc<Epoll>),
+        (scheduler, reactor): (Arc<dyn Scheduler>, Reactor),
     ) -> Result<Self, Error> {
         claim_some_port(&mut engine).map_err(Error::NoPort)?;
         let mut legacy = Legacy::default();
@@ -74,9 +75,13 @@ impl Hub {
             engine,
             settings,
             scheduler,
-            epoll,
+            reactor,
             clients,
             touched,
+            held_back: Timers::default(),
+            buffer: vec![0; READ_SIZE].into(),
+            ended: Vec::new(),
+            to_close: VecDeque::new(),
             sessions,
             by_token,
             users,

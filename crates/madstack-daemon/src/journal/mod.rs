@@ -14,6 +14,7 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use mad_engine::SavedExchange;
 use nix::fcntl::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +100,7 @@ impl Journal {
     }
 
     /// Adds a record to the batch.
-    pub(crate) fn add(&mut self, record: &Record) {
+    pub(crate) fn add(&mut self, record: &Record<&About, &SavedExchange>) {
         let start = self.batch.len();
         self.batch.extend([0; RECORD_HEAD]);
         // Only as text does an IPv6 address keep its scope.

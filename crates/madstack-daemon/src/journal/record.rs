@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::hub::SessionId;
 
+/// It is read with an `About` of its own, and written with a borrowed one.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Record {
+pub(crate) enum Record<A = Box<About>, S = Box<SavedExchange>> {
     /// The last numbers that were given out.
     Progress {
         comm_id: CommId,
@@ -24,7 +25,7 @@ pub(crate) enum Record {
     Counters(Stats),
     Session(SessionId, Owner),
     SessionGone(SessionId),
-    Entry(SessionId, Handle, Box<About>, Option<Box<SavedExchange>>),
+    Entry(SessionId, Handle, A, Option<S>),
     EntryGone(SessionId, Handle),
 }
 
@@ -36,6 +37,20 @@ impl Record {
             Self::Progress { arrival, .. } => arrival.is_multiple_of(2) && *arrival < MOST,
             Self::Session(id, _) => *id < MOST,
             _ => true,
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn borrowed(&self) -> Record<&About, &SavedExchange> {
+        match *self {
+            Self::Progress { comm_id, arrival } => Record::Progress { comm_id, arrival },
+            Self::Counters(ref stats) => Record::Counters(stats.clone()),
+            Self::Session(id, owner) => Record::Session(id, owner),
+            Self::SessionGone(id) => Record::SessionGone(id),
+            Self::Entry(session, handle, ref about, ref saved) => {
+                Record::Entry(session, handle, about, saved.as_deref())
+            }
+            Self::EntryGone(session, handle) => Record::EntryGone(session, handle),
         }
     }
 }

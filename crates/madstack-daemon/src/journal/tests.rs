@@ -40,7 +40,7 @@ fn each_record_of_version_1_is_written_as_it_was_read() {
     let mut journal = Journal::open(dir.path(), |record| records.push(record)).unwrap();
     assert_eq!(records.iter().map(discriminant).collect::<HashSet<_>>().len(), 6);
 
-    records.iter().for_each(|record| journal.add(record));
+    records.iter().for_each(|record| journal.add(&record.borrowed()));
     let (new, old) = (bodies(&journal.batch), bodies(VERSION_1.strip_prefix(HEADER).unwrap()));
     assert_eq!(new.len(), old.len());
     for (new, old) in new.iter().zip(&old) {

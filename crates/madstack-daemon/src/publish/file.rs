@@ -15,11 +15,18 @@ pub(super) fn update(path: &Path, text: &str) -> io::Result<()> {
     {
         return Ok(());
     }
+    replace(path, text)
+}
+
+/// Like [`update`], for a text that is known to be new.
+pub(super) fn replace(path: &Path, text: &str) -> io::Result<()> {
     let draft = draft_of(path);
     let write = || {
         // A new file, so that a link left under this name is not followed.
-        allow_absent(fs::remove_file(&draft))?;
-        let mut file = File::create_new(&draft)?;
+        let mut file = File::create_new(&draft).or_else(|_| {
+            allow_absent(fs::remove_file(&draft))?;
+            File::create_new(&draft)
+        })?;
         file.set_permissions(Permissions::from_mode(0o644))?;
         file.write_all(text.as_bytes())?;
         fs::rename(&draft, path)

@@ -3,11 +3,14 @@
 use std::net::{SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
+use mad_engine::{Decision, Key, Notice};
 use madstack::daemon::Party;
 use madstack::{Access, Cause, CmError, End, Lookup, PortError, QKey, Qpn, RejReason, Stack};
 use madstack_daemon::Daemon;
+use madstack_protocol::Request;
 
 use crate::bench::{Bench, connect, offer, own, wait};
+use crate::raw::{Raw, ask_for, listen};
 
 #[test]
 fn two_clients_connect_by_the_hosts_own_address() {
@@ -130,4 +133,49 @@ fn a_client_in_another_mode_is_told_so_and_a_long_folder_works() {
     assert!(Stack::open_with(config.clone()).unwrap().daemon().is_some());
     let error = Stack::open_with(config.beside_kernel()).unwrap_err().to_string();
     assert!(error.contains("speaks on class 0x07"), "{error}");
+}
+
+#[test]
+fn a_client_that_leaves_many_connections_has_them_all_closed() {
+    let bench = Bench::new();
+    let (client, server) = (bench.client(), bench.client());
+    let listener = server.listen(own(7000)).unwrap();
+    let (mut raw, _) = Raw::welcomed(&bench);
+    let mut accepting = Vec::new();
+    for number in 0..600 {
+        let handle = Key(2 * u64::from(number) + 1);
+        raw.send(&ask_for(handle.0, 7000, offer(10 + 2 * number)));
+        accepting.push(wait(listener.next()).unwrap().accept(offer(11 + 2 * number)).unwrap());
+        raw.find(|notice| matches!(notice, Notice::Replied(_)).then_some(()));
+        raw.decide(handle, Decision::Establish(Vec::new()));
+    }
+    raw.send(&listen(2001, 7001));
+    raw.sync();
+    drop(raw);
+    let open: Vec<_> = accepting.into_iter().map(|accepting| wait(accepting).unwrap()).collect();
+    wait(open[0].closed());
+    // Its port is free as soon as the first of them has gone.
+    client.listen(own(7001)).unwrap();
+    assert!(open.iter().all(|it| matches!(wait(it.closed()), End::PeerDisconnected(_))));
+}
+
+#[test]
+fn a_notice_that_only_confirms_comes_in_either_version_without_another() {
+    let bench = Bench::new();
+    for version in [1, 2] {
+        let mut raw = Raw::mute(&bench);
+        raw.send(&Request::Hello { version, session: None });
+        raw.send(&listen(1, 7000));
+        raw.sync();
+        raw.send(&Request::Close { handle: Key(1) });
+        assert!(matches!(raw.find(Some), Notice::Failed(Cause::Closed)));
+    }
+}
+
+#[test]
+fn a_port_that_is_released_with_the_next_request_comes_free_without_one() {
+    let bench = Bench::new();
+    let client = bench.client();
+    client.bind(own(7000)).unwrap().release_with_next_request();
+    bench.await_status(|status| status.listeners == 0);
 }

@@ -7,6 +7,7 @@ use mad_engine::Cause;
 
 use super::lookup::LookupListener;
 use super::passive::{Listener, Queue};
+use crate::ticket::Home;
 use crate::{Error, Result, Returned, Stack};
 
 impl Stack {
@@ -49,6 +50,14 @@ impl Binding {
     /// Its address and port, if it has them.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.0.service.socket_addr()
+    }
+
+    /// Like dropping it, but a daemon hears of it with the stack's next request, or else within 2 s.
+    /// Just before a [`Stack::connect`], that saves waking the daemon twice.
+    pub fn release_with_next_request(mut self) {
+        if self.0.ticket.home == Home::Daemon {
+            self.0.ticket.home = Home::DaemonUnhurried;
+        }
     }
 
     /// Listens for connections, as [`Stack::listen_with_backlog`] does.

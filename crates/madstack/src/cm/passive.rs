@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use mad_cm::{Offer, QpAttributes, Request, Serves, Service};
 use mad_engine::{Arrival, Cause, Decision, Notice, Terms};
@@ -65,11 +66,12 @@ impl Queue {
         make: fn(Ticket, Notice) -> Option<H>,
     ) -> Pending<Result<H>> {
         let (stack, service) = (self.ticket.stack.clone(), self.service);
-        let request = self.ticket.watch(|inbox| match inbox.take_request() {
-            None if !inbox.is_over => None,
-            request => Some(request),
-        });
+        let mailbox = Arc::clone(&self.ticket.mailbox);
         self.ticket.stack.pending(async move {
+            let request = mailbox.until(|inbox| match inbox.take_request() {
+                None if !inbox.is_over => None,
+                request => Some(request),
+            });
             let handle = request.await.and_then(|(notice, mailbox)| match notice {
                 Notice::Requested(key, _) | Notice::LookupRequested(key, _) => {
                     make(stack.cm_ticket((key, mailbox)), notice)

@@ -29,16 +29,18 @@ pub(super) struct Held {
     /// When the last of `replay` was made.
     pub(super) since: Instant,
     phase: Phase,
+    has_disconnected: bool,
 }
 
 impl Held {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             mailbox: Arc::default(),
             replay: Vec::new(),
             caller: None,
-            since: now,
+            since: Instant::ZERO,
             phase: Phase::Asked,
+            has_disconnected: false,
         }
     }
 
@@ -72,7 +74,14 @@ impl Held {
         })
     }
 
+    /// Whether it is over for both ends, so that a `Close` would do nothing.
+    pub(super) fn is_in_timewait(&self) -> bool {
+        self.has_disconnected && self.phase == Phase::Closed
+    }
+
     pub(super) fn remember(&mut self, now: Instant, request: Request) {
+        self.has_disconnected |=
+            matches!(request, Request::Decide { decision: Decision::Disconnect(..), .. });
         match &request {
             _ if self.phase == Phase::Closed => return,
             Request::Decide { decision: Decision::NotifyEstablished | Decision::NotifyMigrated | Decision::AnswerPath(..), .. } => return,
@@ -83,6 +92,9 @@ impl Held {
             _ => {}
         }
         self.since = now;
+        if self.replay.is_empty() {
+            self.replay.reserve_exact(1);
+        }
         self.replay.push(request);
     }
 

@@ -112,6 +112,11 @@ impl Link {
         self.0.with(|session| session.close(handle));
     }
 
+    /// Leaves the request in the socket's buffer. At the latest, the look at the pulse sends it.
+    pub(crate) fn close_with_next(&self, handle: Handle) {
+        self.0.session.lock().close(handle);
+    }
+
     pub(crate) fn close_all(&self) {
         self.0.with(|session| {
             let open = session.handles.iter().filter(|(handle, held)| {

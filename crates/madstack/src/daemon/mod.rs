@@ -7,10 +7,12 @@
 //!
 //! When the daemon is killed or upgraded, the stack finds its successor by itself, and nothing is
 //! lost. If none comes within 10 s, work that waits for it fails; established connections and
-//! listeners go on waiting. The stack never falls back to the port, which would lock a daemon out.
+//! listeners go on waiting. The same holds for a daemon that lives, but has stopped answering. The
+//! stack never falls back to the port, which would lock a daemon out.
 
 mod held;
 mod link;
+mod pulse;
 mod session;
 mod socket;
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Duration;
 
 use mad_agent::{Instant, Timers};
@@ -15,13 +14,17 @@ use madstack_protocol::{
 };
 
 use super::held::Held;
+use super::pulse::{Finding, Pulse};
 use super::socket::Socket;
+use crate::mailbox::Woken;
 
 /// How long work waits for a daemon that is away.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// How often we knock meanwhile, and after that.
 pub(super) const KNOCK_SOON: Duration = Duration::from_millis(50);
-const KNOCK_LATER: Duration = Duration::from_millis(500);
+pub(super) const KNOCK_LATER: Duration = Duration::from_millis(500);
+/// The handle of a question that only asks whether the daemon runs. No other has this number.
+const PROBE: Handle = Key(u64::MAX);
 
 #[derive(Debug)]
 pub(super) struct Session {
@@ -31,6 +34,7 @@ pub(super) struct Session {
     /// Since when no daemon has welcomed us. While there is one, requests go out at once.
     pub(super) away_since: Option<Instant>,
     next_knock: Instant,
+    pulse: Pulse,
     token: Option<Token>,
     /// Why a daemon last ended or refused us.
     pub(super) goodbye: Option<String>,
@@ -44,7 +48,7 @@ pub(super) struct Session {
     pub(super) sleeps: Timers<Handle>,
     last_opened: u64,
     last_arrival: Handle,
-    pub(super) woken: Vec<Waker>,
+    pub(super) woken: Woken,
 }
 
 impl Session {
@@ -52,6 +56,7 @@ impl Session {
         Self {
             away_since: Some(reactor.now()),
             next_knock: Instant::ZERO,
+            pulse: Pulse::Unwatched,
             dir,
             reactor,
             socket: None,
@@ -65,14 +70,14 @@ impl Session {
             sleeps: Timers::default(),
             last_opened: 0,
             last_arrival: Key(0),
-            woken: Vec::new(),
+            woken: Woken::new(),
         }
     }
 
     pub(super) fn open(&mut self) -> (Handle, &mut Held) {
         self.last_opened += 2;
         let handle = Key(self.last_opened - 1);
-        (handle, self.handles.entry(handle).or_insert(Held::new(self.reactor.now())))
+        (handle, self.handles.entry(handle).or_insert_with(Held::new))
     }
 
     /// Says something about a handle, now or once a daemon is there.
@@ -81,7 +86,11 @@ impl Session {
         if let (Some(socket), None) = (&mut self.socket, self.away_since) {
             socket.queue(&request);
         }
-        held.remember(self.reactor.now(), request);
+        let now = self.reactor.now();
+        held.remember(now, request);
+        if let Some(look) = self.pulse.watch(now) {
+            self.reactor.wake_by(look);
+        }
         if held.is_unsettled() {
             self.unsettled.insert(handle);
         }
@@ -90,6 +99,7 @@ impl Session {
     pub(super) fn close(&mut self, handle: Handle) {
         let Some(held) = self.handles.get(&handle) else { return };
         match held.replay.first() {
+            _ if held.is_in_timewait() => {}
             // The daemon keeps nothing for these.
             Some(Request::Ask { .. }) => self.deliver(handle, Notice::Done),
             _ if self.sleeps.get(handle).is_some() || self.flushes.contains(&handle) => {
@@ -123,6 +133,7 @@ impl Session {
         if let Some(socket) = &mut self.socket {
             let is_there = socket.fill(buffer);
             while let Some(response) = self.socket.as_mut().and_then(Socket::take) {
+                self.pulse.hear(now);
                 self.on_response(response);
             }
             if !is_there {
@@ -135,7 +146,7 @@ impl Session {
         while let Some(handle) = self.sleeps.pop_due(now) {
             self.deliver(handle, Notice::Done);
         }
-        if self.away_since.is_some_and(|since| now - since >= PATIENCE) {
+        if self.has_been_silent_too_long(now) {
             self.give_up_waiting(now);
         }
         if self.unsettled.is_empty() {
@@ -144,7 +155,20 @@ impl Session {
                 .for_each(|flush| self.deliver(flush, Notice::Done));
         }
         let knock = if self.socket.is_some() { now + KNOCK_LATER } else { self.next_knock };
-        self.away_since.map(|_| knock).into_iter().chain(self.sleeps.next()).min()
+        let times = [self.away_since.map(|_| knock), self.pulse.next_look(), self.sleeps.next()];
+        times.into_iter().flatten().min()
+    }
+
+    fn has_been_silent_too_long(&mut self, now: Instant) -> bool {
+        if let Some(since) = self.away_since {
+            self.pulse = Pulse::Unwatched;
+            return now - since >= PATIENCE;
+        }
+        let finding = self.pulse.look(now, !self.unsettled.is_empty());
+        if let (Finding::Doubtful, Some(socket)) = (finding, &mut self.socket) {
+            socket.queue(&Request::Ask { handle: PROBE, question: Question::Sync });
+        }
+        finding == Finding::Stopped
     }
 
     fn hang_up(&mut self) {
@@ -281,9 +305,8 @@ impl Session {
             let orphans = mailbox.lock().orphans();
             orphans.into_iter().for_each(|orphan| self.close(orphan));
         }
-        let now = self.reactor.now();
         let child = arrival.map(|arrival| {
-            Arc::clone(&self.handles.entry(arrival).or_insert(Held::new(now)).mailbox)
+            Arc::clone(&self.handles.entry(arrival).or_insert_with(Held::new).mailbox)
         });
         mailbox.lock().put(notice, child, &mut self.woken);
     }

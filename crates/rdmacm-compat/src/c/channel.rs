@@ -53,7 +53,7 @@ impl EventChannel {
     pub(crate) fn create() -> Result<*mut Self> {
         let host = Process::current().host()?;
         let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        let (fd, core) = (doorbell.as_raw_fd(), Channel::new(host, Box::new(doorbell)));
+        let (fd, core) = (doorbell.as_raw_fd(), Channel::new(host, Arc::new(doorbell)));
         Ok(Box::into_raw(Box::new(Self { fd, core })))
     }
 

@@ -45,6 +45,17 @@ pub(crate) struct Devices {
 }
 
 impl Devices {
+    /// Has libibverbs load its providers. The original does that with its first channel, so that the
+    /// first connection does not wait for it.
+    pub(super) fn load_providers() {
+        // SAFETY: the length is optional, and a list is freed once.
+        unsafe {
+            if let Ok(list) = made(ibv_get_device_list(ptr::null_mut())) {
+                ibv_free_device_list(list);
+            }
+        }
+    }
+
     /// The context of every device, in the kernel's order.
     pub(crate) fn contexts(&self) -> Result<Vec<*mut ibv_context>> {
         let devices = self.open(|_| true)?;

@@ -77,6 +77,7 @@ impl Process {
             }
             Errno::ENODEV
         })?;
+        Devices::load_providers();
         Ok(self.host.get_or_init(|| Host::new(stack)))
     }
 

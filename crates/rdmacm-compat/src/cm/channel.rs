@@ -1,12 +1,13 @@
 //! A queue of events, and a descriptor that is readable exactly while it holds one.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::mem;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Event, Host, Id};
 
@@ -14,7 +15,7 @@ use super::{Event, Host, Id};
 ///
 /// A program waits by reading it, so `O_NONBLOCK`, signals and thread cancellation all work as they
 /// do on the kernel's channel.
-pub(crate) trait Doorbell: Debug + Send {
+pub(crate) trait Doorbell: Debug + Send + Sync {
     /// Adds one.
     fn ring(&self);
 
@@ -26,43 +27,66 @@ pub(crate) trait Doorbell: Debug + Send {
 pub(crate) struct Channel {
     pub(crate) host: &'static Host,
     queue: Mutex<Queue>,
+    /// Read-locked by those who have counted a ring, and have yet to make it.
+    ringing: RwLock<()>,
 }
 
 /// An event may hold a handle whose `Drop` raises other events, so none is dropped under the lock.
 #[derive(Debug, Default)]
 struct Queue {
     events: VecDeque<(Arc<Id>, Event)>,
-    doorbell: Option<Box<dyn Doorbell>>,
+    doorbell: Option<Arc<dyn Doorbell>>,
     is_closed: bool,
     /// The rings that nobody has reported hearing.
     rings: u64,
     members: HashMap<usize, Weak<Id>>,
 }
 
-impl Queue {
-    /// While rings remain that we cannot silence, a thread that read them is about to come here.
-    fn adjust_doorbell(&mut self) {
-        let Some(doorbell) = &self.doorbell else { return };
-        match (self.events.is_empty(), self.rings) {
-            (false, 0) => {
-                doorbell.ring();
-                self.rings = 1;
-            }
-            (true, 1..) => self.rings = self.rings.saturating_sub(doorbell.silence()),
-            _ => {}
-        }
-    }
-}
-
 impl Channel {
-    pub(crate) fn new(host: &'static Host, doorbell: Box<dyn Doorbell>) -> Arc<Self> {
+    pub(crate) fn new(host: &'static Host, doorbell: Arc<dyn Doorbell>) -> Arc<Self> {
         let queue = Queue { doorbell: Some(doorbell), ..Queue::default() };
-        Arc::new(Self { host, queue: Mutex::new(queue) })
+        Arc::new(Self { host, queue: Mutex::new(queue), ringing: RwLock::default() })
     }
 
     /// One that only keeps events.
     pub(super) fn without_descriptor(host: &'static Host) -> Arc<Self> {
-        Arc::new(Self { host, queue: Mutex::default() })
+        Arc::new(Self { host, queue: Mutex::default(), ringing: RwLock::default() })
+    }
+
+    /// Rings for the events that were [put](Self::put), with no lock held that the program needs.
+    /// The thread that this wakes often takes the CPU from ours at once.
+    pub(super) fn announce(&self) {
+        let mut queue = self.queue.lock();
+        if queue.rings == 0
+            && !queue.events.is_empty()
+            && let Some(doorbell) = queue.doorbell.clone()
+        {
+            queue.rings = 1;
+            let _ringing = self.ringing.read();
+            drop(queue);
+            doorbell.ring();
+            drop(doorbell);
+        }
+    }
+
+    /// While rings remain that we cannot silence, a thread that read them is about to come here.
+    fn adjust_doorbell(&self, queue: &mut Queue) {
+        let Some(doorbell) = &queue.doorbell else { return };
+        match (queue.events.is_empty(), queue.rings) {
+            (false, 0) => {
+                doorbell.ring();
+                queue.rings = 1;
+            }
+            (true, 1..) => {
+                let mut silenced = doorbell.silence();
+                if silenced == 0 {
+                    drop(self.ringing.write());
+                    silenced = doorbell.silence();
+                }
+                queue.rings = queue.rings.saturating_sub(silenced);
+            }
+            _ => {}
+        }
     }
 
     /// The oldest event, which must be [acknowledged](Id::acknowledge). `heard` is what the caller
@@ -75,7 +99,7 @@ impl Channel {
             id.queued.fetch_sub(1, Ordering::Relaxed);
             id.expect_acknowledgement();
         }
-        queue.adjust_doorbell();
+        self.adjust_doorbell(&mut queue);
         taken
     }
 
@@ -87,6 +111,8 @@ impl Channel {
     pub(crate) fn close(&self) {
         let closed = Queue { is_closed: true, ..Queue::default() };
         let open = mem::replace(&mut *self.queue.lock(), closed);
+        // The descriptor must be closed when this returns.
+        drop(self.ringing.write());
         open.members.values().filter_map(Weak::upgrade).for_each(|id| id.close());
     }
 
@@ -100,6 +126,7 @@ impl Channel {
         self.withdraw(id, |_| true)
     }
 
+    /// [`Self::announce`] must follow.
     pub(super) fn put(&self, id: &Arc<Id>, event: Event) {
         let mut queue = self.queue.lock();
         if queue.is_closed {
@@ -107,7 +134,6 @@ impl Channel {
         }
         id.queued.fetch_add(1, Ordering::Relaxed);
         queue.events.push_back((Arc::clone(id), event));
-        queue.adjust_doorbell();
     }
 
     /// Takes back those events of `id` that are `unwanted`.
@@ -123,7 +149,7 @@ impl Channel {
             }
         }
         id.queued.fetch_sub(withdrawn.len(), Ordering::Relaxed);
-        queue.adjust_doorbell();
+        self.adjust_doorbell(&mut queue);
         withdrawn
     }
 }

@@ -1,6 +1,7 @@
 //! What all IDs of a process share.
 
 use std::collections::HashMap;
+use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -14,6 +15,9 @@ use crate::errors::debug;
 /// anyone to notice after changing a route.
 const BURST: Duration = Duration::from_millis(100);
 
+/// While one connection asks for a route again, the others use the old one, up to this age.
+const STALE: Duration = Duration::from_millis(500);
+
 /// How many source ports are fetched at once while they are in demand.
 const PORTS_AT_ONCE: usize = 16;
 
@@ -21,10 +25,16 @@ const PORTS_AT_ONCE: usize = 16;
 pub(super) type Way = (Service, IpAddr);
 
 #[derive(Debug)]
+struct Recent {
+    route: Route,
+    found: Instant,
+    is_asked_again: bool,
+}
+
+#[derive(Debug)]
 pub(crate) struct Host {
     pub(crate) stack: Stack,
-    /// The routes found since that time.
-    routes: Mutex<(Instant, HashMap<Way, Route>)>,
+    routes: Mutex<HashMap<Way, Recent>>,
     /// When a source port was last taken, and those that are left over, with what was asked for.
     spare_ports: Mutex<Option<(Instant, Service, Vec<Binding>)>>,
     /// The ports that were bound with address reuse.
@@ -33,21 +43,29 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(stack: Stack) -> Self {
-        let routes = Mutex::new((Instant::now(), HashMap::new()));
-        Self { stack, routes, spare_ports: Mutex::default(), reusable: Mutex::default() }
+        let (routes, spare_ports, reusable) = Default::default();
+        Self { stack, routes, spare_ports, reusable }
     }
 
+    /// After `None`, ask the daemon, and pass the outcome to [`Self::remember_route`].
     pub(super) fn recent_route(&self, way: &Way) -> Option<Route> {
-        let (since, routes) = &*self.routes.lock();
-        routes.get(way).copied().filter(|_| since.elapsed() < BURST)
+        let mut routes = self.routes.lock();
+        let recent = routes.get_mut(way)?;
+        let age = recent.found.elapsed();
+        let is_good =
+            age < BURST || (age < STALE && mem::replace(&mut recent.is_asked_again, true));
+        is_good.then_some(recent.route)
     }
 
-    pub(super) fn remember_route(&self, way: Way, route: Route) {
-        let (since, routes) = &mut *self.routes.lock();
-        if since.elapsed() >= BURST {
-            (*since, *routes) = (Instant::now(), HashMap::new());
+    pub(super) fn remember_route(&self, way: Way, route: Option<Route>) {
+        let (mut routes, found) = (self.routes.lock(), Instant::now());
+        if routes.len() == routes.capacity() {
+            routes.retain(|_, recent| found - recent.found < STALE);
         }
-        routes.insert(way, route);
+        match route {
+            Some(route) => routes.insert(way, Recent { route, found, is_asked_again: false }),
+            None => routes.remove(&way),
+        };
     }
 
     /// A free port to connect from. In a burst of connections, most need no word with the daemon.

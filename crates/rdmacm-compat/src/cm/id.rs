@@ -55,6 +55,8 @@ pub(crate) struct State {
     pub(crate) ends: Ends,
     pub(super) step: Step,
     pub(super) groups: Vec<Group>,
+    /// Whether it has put an event into its channel, which is to be announced after unlocking.
+    has_raised: bool,
 }
 
 #[derive(Debug, Default)]
@@ -120,6 +122,7 @@ impl Id {
                 ends: Ends::default(),
                 step: Step::Idle,
                 groups: Vec::new(),
+                has_raised: false,
             }),
             is_stirred: AtomicBool::new(false),
             queued: AtomicUsize::new(0),
@@ -143,7 +146,9 @@ impl Id {
         loop {
             self.is_stirred.swap(false, Ordering::SeqCst);
             state.advance(&waker);
+            let channel = mem::take(&mut state.has_raised).then(|| Arc::clone(&state.channel));
             drop(state);
+            channel.iter().for_each(|channel| channel.announce());
             fence(Ordering::SeqCst);
             match self.is_stirred.load(Ordering::SeqCst).then(|| self.state.try_lock()) {
                 Some(Some(again)) => state = again,
@@ -173,7 +178,7 @@ impl Id {
         self.with(|state| {
             let events = mem::replace(&mut state.channel, Arc::clone(to)).dismiss(self);
             to.enrol(self);
-            events.into_iter().for_each(|event| to.put(self, event));
+            events.into_iter().for_each(|event| state.raise(event));
         });
     }
 
@@ -204,8 +209,9 @@ impl Wake for Id {
 }
 
 impl State {
-    pub(super) fn raise(&self, event: Event) {
+    pub(super) fn raise(&mut self, event: Event) {
         if let Some(id) = self.id.upgrade() {
+            self.has_raised = true;
             self.channel.put(&id, event);
         }
     }

@@ -66,7 +66,10 @@ impl State {
         // Linux fails this one in the call. The daemon has the last word: it may have an address map.
         if source_towards(destination).is_err() {
             route = match route.wait_timeout(NO_ROUTE_PATIENCE) {
-                Ok(Err(error)) => return Err(errno_of(&error)),
+                Ok(Err(error)) => {
+                    self.host.remember_route(way, None);
+                    return Err(errno_of(&error));
+                }
                 Ok(found) => stack.pending(async { found }),
                 Err(pending) => pending,
             };
@@ -98,8 +101,8 @@ impl State {
     pub(super) fn poll_resolving(&mut self, waker: &Waker) -> Option<Event> {
         let Step::Resolving { route } = &mut self.step else { return None };
         let route = ready(route, waker)?.map_err(|error| errno_of(&error));
-        if let (Ok(route), Some(way)) = (route, self.way()) {
-            self.host.remember_route(way, route);
+        if let Some(way) = self.way() {
+            self.host.remember_route(way, route.ok());
         }
         Some(self.resolved(route))
     }

@@ -134,7 +134,8 @@ fn write_port(ports: &Path, n: u8, now: &Counters, before: Option<&Counters>) ->
         [ports, &port, &group].into_iter().try_for_each(file::make_folder)?;
         let changed =
             counts.iter().filter(|now| before.is_none_or(|it| it.iter().all(|old| old != *now)));
-        all(changed.map(|(name, count)| file::update(&group.join(name), &format!("{count}\n"))))
+        let write = if before.is_some() { file::replace } else { file::update };
+        all(changed.map(|(name, count)| write(&group.join(name), &format!("{count}\n"))))
     }))
 }
 
