@@ -121,8 +121,6 @@ impl Outbox {
         if let Place::InLine(_) = place {
             self.timers.set(id, deadline);
             self.fill_windows(now, peer);
-        } else if place == Place::None {
-            self.try_now(now, id);
         } else {
             self.launch(now, id, place);
         }
@@ -183,7 +181,7 @@ impl Outbox {
         }
     }
 
-    /// Sends a request that has got its place.
+    /// Sends a message that has got its place, or needs none.
     fn launch(&mut self, now: Instant, id: CommId, place: Place) {
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
         entry.place = place;

@@ -246,3 +246,31 @@ fn a_dreq_that_was_lost_on_the_old_path_is_repeated_on_the_new() {
     net.drain();
     assert!(net.wire.all(Kind::Dreq).map(|dreq| dreq.to.lid).eq([Lid(0x210), Lid(0x222)]));
 }
+
+#[test]
+fn a_lap_is_ignored_by_a_requester_while_closing_and_while_another_is_undecided() {
+    let mut net = Net::infiniband();
+    let (a, b) = net.established();
+    load(&mut net, a, second_path()).unwrap();
+    net.replay_as(|lap: &mut Lap| lap.set_sl(4));
+    assert_eq!(net.story(B, b), "PathProposed");
+    answer(&mut net, b, AprStatus::SUCCESS).unwrap();
+
+    let mut turned = net.wire.last::<Lap>();
+    turned.set_local_comm_id(b).set_remote_comm_id(a);
+    turned.set_remote_qpn(net.attributes(B, b).rtr.dest_qpn);
+    net.inject(&net.wire.last_packet(Kind::Apr), turned.to_mad());
+    net.disconnect(A, a);
+    net.replay_as(|lap: &mut Lap| lap.set_sl(5));
+    assert_eq!([A, B].map(|host| net.counters(host).drops[DropReason::WrongState]), [1, 2]);
+}
+
+#[test]
+fn an_mra_on_an_established_connection_needs_a_lap() {
+    let mut net = Net::infiniband();
+    let (a, b) = net.established();
+    let mut mra = Mra::new();
+    mra.set_local_comm_id(b).set_remote_comm_id(a).set_message_mraed(Subject::OTHER);
+    net.inject(&net.wire.last_packet(Kind::Rep), mra.to_mad());
+    assert_eq!(net.counters(A).drops[DropReason::WrongState], 1);
+}

@@ -110,3 +110,16 @@ fn a_request_by_ip_address_carries_ipoib_addresses_beside_the_gids() {
     assert_eq!(request.ip.unwrap().remote.ip(), ip("192.168.0.1"));
     assert_eq!(request.path, infiniband_path(B, A, 1));
 }
+
+#[test]
+fn the_packet_gives_the_sl_only_for_a_permissive_lid_beyond_a_router() {
+    let edits: [fn(&mut ReqPath) -> &mut ReqPath; 2] = [
+        |path| path.set_sl(1).set_subnet_local(false),
+        |path| path.set_sl(1).set_local_lid(Lid::PERMISSIVE),
+    ];
+    for edit in edits {
+        let mut net = Net::infiniband();
+        edit_path(&mut net, edit);
+        assert_eq!(connect(&mut net, |path| path.sl = 5).1.sl, 1);
+    }
+}

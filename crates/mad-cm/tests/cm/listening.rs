@@ -225,3 +225,14 @@ fn source_ports_avoid_listeners_and_are_shared_only_when_none_is_free() {
     assert_eq!(source_port(&mut net).1, freed);
     net.drain();
 }
+
+#[test]
+fn only_a_link_local_address_is_given_the_interface_as_its_scope() {
+    let mut net = idle();
+    net.listen(B, tcp("[::]:7471"), 9);
+    for (address, gid, seen) in [("[fd00::2]", 1, "[fd00::2]"), ("[fe80::2]", 2, "[fe80::2%2]")] {
+        ask(&mut net, &format!("{address}:7471"), gid).unwrap();
+        let local = net.hosts[B].request(net.hosts[B].newest()).ip.unwrap().local;
+        assert_eq!(local.to_string(), format!("{seen}:7471"));
+    }
+}

@@ -21,6 +21,7 @@ mod ports;
 mod random;
 mod rejects;
 mod search;
+mod source_ports;
 mod states;
 mod tables;
 mod teardown;

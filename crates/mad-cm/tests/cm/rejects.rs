@@ -214,3 +214,26 @@ fn a_call_in_the_wrong_state_says_so_and_sends_nothing() {
     assert_eq!(rejected, wrong(State::Established));
     assert_eq!(net.wire.ladder(), "");
 }
+
+#[test]
+fn a_rej_does_not_take_the_place_of_the_drep_that_is_owed() {
+    let mut net = Net::roce();
+    let (a, b) = net.established();
+    net.disconnect(A, a);
+    let mut rej = Rej::new();
+    rej.set_local_comm_id(a).set_remote_comm_id(b).set_message_rejected(Subject::OTHER);
+    net.inject(&net.wire.last_packet(Kind::Dreq), rej.set_reason(RejReason::CONSUMER).to_mad());
+    assert_eq!(net.state(B, b), Some(State::DreqReceived));
+}
+
+#[test]
+fn a_cancel_that_crosses_a_reject_leaves_the_memory_of_the_reject() {
+    let mut net = Net::roce();
+    let (a, b) = net.requested();
+    net.wire.lose(Kind::Rej, 1);
+    net.reject(B, b, b"");
+    net.abandon(A, a);
+    net.wait(secs(30));
+    net.replay(Kind::Req);
+    assert_eq!(net.wire.ladder(), "B:REJ28(lost) A:REJ4 B:REJ28");
+}

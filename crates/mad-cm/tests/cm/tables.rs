@@ -115,18 +115,3 @@ fn a_listener_for_ipv6_alone_gets_a_port_and_leaves_ipv4_to_others() {
     assert_eq!(net.hosts[B].arrivals.len(), 1);
     net.listen(B, tcp("0.0.0.0:7471"), 1);
 }
-
-#[test]
-fn the_last_free_source_ports_are_found_among_many() {
-    let mut net = Net::roce_with(|config| config.ephemeral_ports = 1000..=1299);
-    net.wire.lose(Kind::Req, ALL);
-    net.connect_many((A, B), 300, Timing::default());
-    let port_of = |net: &Net, id| net.hosts[A].cm.source(id).unwrap().port();
-    // At the edges of the range, and of the blocks that a search passes over.
-    for port in [1023, 1299, 1024, 1000, 1087, 1280, 1279, 1088, 1151, 1150] {
-        let holder = net.hosts[A].cm.ids().into_iter().find(|&id| port_of(&net, id) == port);
-        net.abandon(A, holder.unwrap());
-        let next = net.connect();
-        assert_eq!(port_of(&net, next), port);
-    }
-}

@@ -195,3 +195,31 @@ fn a_dreq_does_not_overtake_a_delayed_rtu_and_none_outlasts_its_port() {
     net.hosts[A].cm.remove_port(net.now, port_id(A, 1));
     assert_eq!((net.hosts[A].cm.is_busy(), net.hosts[A].cm.tables().timers), (false, 0));
 }
+
+#[test]
+fn an_answer_to_a_request_that_has_not_left_is_no_loss() {
+    let mut net = automatic();
+    net.connect();
+    net.wire.lose(Kind::Req, ALL);
+    net.connect_many((A, B), 128, Timing::default());
+    let waiting = net.connect();
+    net.replay_as(|rep: &mut Rep| {
+        rep.set_remote_comm_id(waiting).set_local_comm_id(CommId(9)).set_local_qpn(offer(9).qpn)
+    });
+    assert_eq!(net.state(A, waiting), Some(State::Established));
+    assert_eq!(port_window(&mut net), 384 - 128);
+}
+
+#[test]
+fn each_port_has_its_own_window() {
+    let mut net = Net::infiniband();
+    let ask = |net: &mut Net| {
+        for (port, lid) in [1, 2].into_iter().flat_map(|port| (1..=400).map(move |lid| (port, lid)))
+        {
+            let (mut path, connect) = (infiniband_path(A, B, port), Connect::new(net.offer()));
+            path.remote_lid = Lid(0x1000 + lid);
+            net.hosts[A].cm.connect(net.now, BY_ID, &Route::new(path), &connect).unwrap();
+        }
+    };
+    assert_eq!(sent_at_once(&mut net, ask), 2 * 384);
+}
