@@ -268,3 +268,12 @@ fn a_listener_of_ours_that_is_told_so_keeps_its_patience() {
     net.run_out();
     assert!(net.hosts[B].closed_at(b) >= 16 * exp(20));
 }
+
+#[test]
+fn nothing_is_repeated_while_the_peer_is_working_off_earlier_requests() {
+    let mut net = acquainted(Duration::ZERO);
+    net.hosts[B].accept_time = ms(5);
+    net.connect_many((A, B), 100, Timing::default());
+    net.wait(secs(1));
+    assert_eq!((net.hosts[B].established(), net.wire.all(Kind::Req).count()), (40 + 100, 100));
+}
