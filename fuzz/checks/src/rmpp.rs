@@ -108,7 +108,11 @@ impl Link {
                 }
                 return;
             }
-            3 => self.run_to(self.now + choose.time()),
+            3 => {
+                // What is in flight is thereby delayed, which is a fault too.
+                self.may_fail = true;
+                self.run_to(self.now + choose.time());
+            }
             _ if self.flying.is_empty() => return,
             4 => drop(self.flying.remove(place)),
             5 => self.flying.push_back(self.flying[place]),
