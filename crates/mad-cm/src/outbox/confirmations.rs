@@ -3,15 +3,10 @@
 //! Nothing answers an RTU, so no window can hold it back. But an application that collects
 //! thousands of replies and then establishes them all would overrun the listener's receive queue.
 
-use std::time::Duration;
-
 use mad_agent::{Address, Instant, Transmit};
 use mad_wire::{CommId, Mad};
 
 use super::Outbox;
-
-/// Beyond this the listener is about to repeat its REP anyway.
-const MAX_DELAY: Duration = Duration::from_secs(3);
 
 impl Outbox {
     /// Sends an RTU: at once, unless it is far into a burst.
@@ -21,7 +16,7 @@ impl Outbox {
             return self.reply(to, rtu);
         }
         self.delayed.insert(id, Transmit::new(to, rtu));
-        self.delays.add(id, now + delay.min(MAX_DELAY));
+        self.delays.add(id, now + delay);
     }
 
     /// Lets a delayed RTU go, because its time has come or so that nothing overtakes it.

@@ -140,8 +140,9 @@ impl Outbox {
     pub(crate) fn on_answer(&mut self, now: Instant, id: CommId) {
         let Some(entry) = self.unanswered.get(&id).filter(|entry| entry.tries > 0) else { return };
         if self.profile == TimerProfile::Adaptive {
-            let how = entry.how_answered(now);
-            self.pacer.peers[entry.peer].responsiveness.on_answer(now, entry.serial, how);
+            let responsiveness = &mut self.pacer.peers[entry.peer].responsiveness;
+            let how = entry.how_answered(now, responsiveness.usual_limit());
+            responsiveness.on_answer(now, entry.serial, how);
             self.pacer.on_answer(entry.peer, how);
         }
     }

@@ -17,6 +17,8 @@ use super::window::Window;
 use crate::{Config, TimerProfile};
 
 const LEAST_PEER_WINDOW: usize = 16;
+/// Beyond this the listener is about to repeat its REP anyway.
+const MAX_RTU_DELAY: Duration = Duration::from_secs(3);
 
 /// What a message holds in the pacer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,7 +117,7 @@ impl Pacer {
             match how {
                 Answered::AtOnce(_) => window.grow(),
                 Answered::AfterLoss => window.shrink(),
-                Answered::AfterMra => {}
+                Answered::AfterMra | Answered::Slowly => {}
             }
         }
     }
@@ -154,7 +156,8 @@ impl Pacer {
     pub(super) fn delay_of_rtu(&mut self, now: Instant, to: &Address) -> Duration {
         let Some(peer) = self.peers.find_mut(to) else { return Duration::ZERO };
         let response_time = peer.responsiveness.mean();
-        peer.rtus_done = peer.rtus_done.max(now) + response_time / self.rtu_burst;
+        let done = peer.rtus_done.max(now) + response_time / self.rtu_burst;
+        peer.rtus_done = done.min(now + response_time + MAX_RTU_DELAY);
         (peer.rtus_done - now).saturating_sub(response_time)
     }
 

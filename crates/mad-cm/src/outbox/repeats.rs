@@ -60,7 +60,7 @@ impl Outbox {
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
         let responsiveness = &mut self.pacer.peers[entry.peer].responsiveness;
         let queue = if entry.is_request() { &mut self.requests } else { &mut self.replies };
-        queue.push_back(entry.copy(responsiveness.on_sent()));
+        queue.push_back(entry.copy(now, responsiveness.on_sent()));
         entry.next_early =
             (may_repeat_early && entry.early_repeats < MAX_EARLY_REPEATS).then(|| {
                 let wait = responsiveness.wait(entry.early_repeats);
@@ -141,7 +141,7 @@ impl Outbox {
         let entry = self.unanswered.get_mut(&id)?;
         if (entry.question.kind, entry.tries) == (MessageKind::Dreq, 0) {
             // Its turn never came. Unless it leaves now, the peer keeps the connection for ever.
-            self.requests.push_back(entry.copy(entry.serial));
+            self.requests.push_back(entry.copy(now, entry.serial));
         }
         Some(Timeout::GaveUp(id, entry.question.to, entry.silence(now)))
     }

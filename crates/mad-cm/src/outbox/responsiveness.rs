@@ -30,6 +30,8 @@ pub(super) enum Answered {
     AfterLoss,
     /// It waited for the peer's application, as an MRA has told us.
     AfterMra,
+    /// It was repeated, but seems only to have waited for the peer's application.
+    Slowly,
 }
 
 /// What to do about a message whose answer is late.
@@ -77,6 +79,11 @@ impl Responsiveness {
         self.estimate.map_or(Duration::ZERO, |estimate| estimate.mean)
     }
 
+    /// The time within which nearly all prompt answers come.
+    pub(super) fn usual_limit(&self) -> Duration {
+        self.estimate.map_or(Duration::ZERO, |it| it.mean + it.deviation * 4)
+    }
+
     /// Whether nothing has come since the last probe.
     pub(super) fn is_silent(&self) -> bool {
         self.is_probed
@@ -105,6 +112,7 @@ impl Responsiveness {
                 self.back_off = 0;
             }
             Answered::AfterLoss => self.lossy_until = now + LOSS_MEMORY,
+            Answered::Slowly => {}
             Answered::AfterMra => return self.on_heard(now),
         }
         // Not the highest so far: after a stall, the answer that seems to be to the probe is

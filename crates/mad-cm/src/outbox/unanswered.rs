@@ -37,6 +37,7 @@ pub(super) struct Unanswered {
     /// How often it has left, for any reason.
     pub(super) copies: u8,
     pub(super) first_sent: Instant,
+    pub(super) last_sent: Instant,
     pub(super) serial: Serial,
     pub(super) next_try: Instant,
     pub(super) next_early: Option<Instant>,
@@ -60,6 +61,7 @@ impl Unanswered {
             early_repeats: 0,
             copies: 0,
             first_sent: now,
+            last_sent: now,
             serial: Serial::default(),
             next_try: deadline,
             next_early: None,
@@ -73,10 +75,11 @@ impl Unanswered {
     }
 
     /// Takes note of one more transmission.
-    pub(super) fn copy(&mut self, serial: Serial) -> Transmit {
+    pub(super) fn copy(&mut self, now: Instant, serial: Serial) -> Transmit {
         let mut transmit = Transmit::new(self.question.to, self.question.mad);
         transmit.is_repeat = self.copies > 0;
         (self.copies, self.serial) = (self.copies.saturating_add(1), serial);
+        self.last_sent = now;
         transmit
     }
 
@@ -90,11 +93,15 @@ impl Unanswered {
         others.into_iter().flatten().fold(self.deadline.min(self.next_try), Instant::min)
     }
 
-    pub(super) fn how_answered(&self, now: Instant) -> Answered {
+    /// A peer that is there answers the repeat of a REQ or a REP, if only with an MRA. For the other
+    /// messages, the one sign of a loss is an answer within the `usual` time of the last copy.
+    pub(super) fn how_answered(&self, now: Instant, usual: Duration) -> Answered {
+        let gets_mra = matches!(self.question.kind, MessageKind::Req | MessageKind::Rep);
         match (self.mra, self.copies) {
             (Some(_), _) => Answered::AfterMra,
             (None, 1) => Answered::AtOnce(now - self.first_sent),
-            (None, _) => Answered::AfterLoss,
+            _ if gets_mra || now - self.last_sent <= usual => Answered::AfterLoss,
+            _ => Answered::Slowly,
         }
     }
 
@@ -112,6 +119,7 @@ impl Unanswered {
         let Self { question, peer, place, tries, early_repeats, copies, serial, .. } = self;
         (question, peer, place, tries, early_repeats, copies, serial).hash(state);
         (self.deadline - now, self.next_try - now, now - self.first_sent).hash(state);
+        (now - self.last_sent).hash(state);
         (self.next_early.map(|at| at - now), self.mra.map(|(of, at)| (of, at - now))).hash(state);
     }
 }

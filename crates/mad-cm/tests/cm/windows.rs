@@ -223,3 +223,39 @@ fn each_port_has_its_own_window() {
     };
     assert_eq!(sent_at_once(&mut net, ask), 2 * 384);
 }
+
+#[test]
+fn a_drep_counts_as_a_loss_only_if_it_follows_a_repeat_promptly() {
+    // One sample of 2 ms gives a usual limit of 6 ms.
+    for (after_repeat, window) in [(6, 127), (7, 128)] {
+        let mut net = Net::roce();
+        let (a, b) = net.requested();
+        net.wait(ms(2));
+        net.accept(b);
+        net.establish(a);
+        net.disconnect(A, a);
+        net.wait(net.hosts[A].cm.poll_timeout().unwrap() - net.now + ms(after_repeat));
+        net.disconnect(B, b);
+        assert_eq!(net.wire.ladder(), "B:REP A:RTU A:DREQ A:DREQ B:DREP");
+        assert_eq!(window_of(&mut net, B), window);
+    }
+}
+
+#[test]
+fn no_rtu_waits_over_3_s_and_none_after_them_waits_at_all() {
+    let mut net = Net::roce();
+    net.hosts[B].is_automatic = true;
+    net.wire.delay(Kind::Rep, ALL, ms(900));
+    net.connect_many((A, B), 2000, Timing::default());
+    net.wait(secs(20));
+    let (cm, now) = (&mut net.hosts[A].cm, net.now);
+    let ids = cm.ids();
+    ids[1..].iter().for_each(|&id| cm.establish(now, id, &[]).unwrap());
+    net.wait(ms(2999));
+    assert!(net.hosts[A].cm.is_busy());
+    net.wait(ms(1));
+    assert!(!net.hosts[A].cm.is_busy());
+    net.wait(ms(5));
+    net.establish(ids[0]);
+    assert!(!net.hosts[A].cm.is_busy());
+}

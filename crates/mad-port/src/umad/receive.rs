@@ -1,5 +1,7 @@
 //! The way in.
 
+use std::time::Duration;
+
 use mad_agent::{Instant, Port};
 use mad_stats::DropReason;
 use mad_wire::{Mad, PortId};
@@ -19,10 +21,18 @@ pub(super) struct Pace {
     in_a_row: u32,
     /// How many more are taken to be alone, before we look again.
     lone: u8,
+    last_read: Instant,
 }
 
 impl Pace {
-    fn expects_another(&mut self) -> bool {
+    /// We may have been held up, and timers must not fire before the answers that came meanwhile
+    /// are read. It is well below the CM's shortest wait.
+    const LONG_PAUSE: Duration = Duration::from_millis(10);
+
+    fn expects_another(&mut self, now: Instant) -> bool {
+        if now - std::mem::replace(&mut self.last_read, now) > Self::LONG_PAUSE {
+            self.lone = 0;
+        }
         let is_lone = self.lone > 0;
         self.lone -= u8::from(is_lone);
         self.in_a_row = if is_lone { 0 } else { self.in_a_row.saturating_add(1) };
@@ -75,7 +85,7 @@ impl UmadTransport {
                 Ok(None) => self.pace.found_none(),
                 Ok(Some((header, mad))) => {
                     // The preload's wait costs far more than its read.
-                    if self.in_flight.is_some() || self.pace.expects_another() {
+                    if self.in_flight.is_some() || self.pace.expects_another(now) {
                         self.readable.push_back(token);
                     }
                     if !self.refuse_for_ibsim(port, &header, &mad) {
@@ -123,5 +133,21 @@ impl UmadTransport {
                 Input::Received(packet::sender(&found.port, header, &mad, local.flatten()), mad)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_pause_the_queue_is_read_until_it_is_empty() {
+        let (mut pace, at) = (Pace::default(), |ms| Instant::ZERO + Duration::from_millis(ms));
+        assert!(pace.expects_another(at(0)));
+        pace.found_none();
+        assert_eq!(
+            [1, 2, 30, 30].map(|ms| pace.expects_another(at(ms))),
+            [false, false, true, true]
+        );
     }
 }
