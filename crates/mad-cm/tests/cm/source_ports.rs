@@ -22,7 +22,7 @@ fn the_last_free_ones_are_found_among_many() {
     let mut net = unheard(1000..=1299);
     net.connect_many((A, B), 300, Timing::default());
     // At the edges of the range, and of the blocks that a search passes over.
-    for port in [1023, 1299, 1024, 1000, 1087, 1280, 1279, 1088, 1151, 1150] {
+    for port in [1023, 1299, 1024, 1000, 1087, 1280, 1279, 1088, 1151, 1026, 1152] {
         let holder = net.hosts[A].cm.ids().into_iter().find(|&id| port_of(&net, id) == port);
         net.abandon(A, holder.unwrap());
         assert_eq!(next_port(&mut net), port);
