@@ -1,4 +1,7 @@
-//! The `madstack` program. It is a library only so that fuzz targets can link it, and has no API.
+//! The `madstack` program.
+//!
+//! It is a library only for the fuzz targets, and for the tool that makes the manual pages. That
+//! library is no stable API: any release can change it.
 #![forbid(unsafe_code)]
 
 mod capture;
@@ -15,7 +18,7 @@ mod text;
 
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports, query, run,
@@ -69,6 +72,12 @@ enum Command {
     Discover(discover::Args),
     /// Read the counters of one InfiniBand port, or of the whole fabric; it never resets them
     Counters(counters::Args),
+}
+
+/// The definitions of all commands, for manual pages and completions. This is no stable API.
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    Program::command()
 }
 
 #[doc(hidden)]
