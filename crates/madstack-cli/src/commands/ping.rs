@@ -1,14 +1,17 @@
 //! `madstack ping`
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::future::poll_fn;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::task::Poll;
 use std::time::Duration;
+use std::{fmt, iter, mem};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::value_parser;
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use madstack::stats::Counters;
 use madstack::{
@@ -25,6 +28,8 @@ use crate::output;
 
 /// The most connections, which is as many as a CM holds by default.
 const MAX_COUNT: i64 = 1 << 22;
+/// While a wide window fills, the replies are taken after each so many requests.
+const BURST: u32 = 64;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -192,8 +197,9 @@ impl Ping<'_> {
     async fn open(&mut self, qpns: &mut MadeUpQpns, open: &mut Vec<Connection>) -> Result<()> {
         let (args, stack, start) = (self.args, self.stack, self.stack.now());
         let (mut opening, mut times, mut left) = (FuturesUnordered::new(), Vec::new(), args.count);
-        loop {
-            while left > 0 && opening.len() < args.window as usize {
+        while left > 0 || !opening.is_empty() {
+            let room = left.min(args.window - opening.len() as u32);
+            for _ in 0..room.min(BURST) {
                 let mut request =
                     Connect::new(Offer::new(qpns.take()?).private_data(&*args.private_data));
                 request.timing.timeout = args.timeout.unwrap_or(request.timing.timeout);
@@ -204,17 +210,22 @@ impl Ping<'_> {
                 });
                 left -= 1;
             }
-            match opening.next().await {
-                Some(Ok((connection, took))) => {
+            let mut take = |outcome| match outcome {
+                Ok((connection, took)) => {
                     open.push(connection);
                     times.push(took);
                 }
-                Some(Err(error)) => {
+                Err(error) => {
                     self.report.count_error(&error);
                     // The rest would fail in the same way, and might each take a minute over it.
                     left = if open.is_empty() { 0 } else { left };
                 }
-                None => break,
+            };
+            if room > BURST {
+                yield_now().await;
+                iter::from_fn(|| opening.next().now_or_never()?).for_each(take);
+            } else if let Some(outcome) = opening.next().await {
+                take(outcome);
             }
         }
         self.report.connect_us = micros_each(stack.now() - start, args.count as usize);
@@ -248,6 +259,19 @@ impl Ping<'_> {
         }
         self.report.disconnect_us = micros_each(self.stack.now() - start, count);
     }
+}
+
+/// Lets the stack read its MADs, which may be this thread's job.
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 fn micros_each(total: Duration, count: usize) -> f64 {
