@@ -58,14 +58,23 @@ fn find_library(program: &Path) -> Result<PathBuf> {
     let places = [beside, &installed].into_iter().flat_map(|at| NAMES.map(|name| at.join(name)));
     let Some(library) = places.into_iter().find(|path| path.is_file()) else {
         bail!(
-            "there is no {} in {} or {}; install libibverbs-dev, build it with \
-             `cargo build --release --workspace`, and copy it from target/release to either folder",
+            "madstack's own {} is in neither {} nor {installed}, and `cargo install` cannot install \
+             a library; use the Debian package, or install libibverbs-dev and, in the sources, run \
+             `cargo build --release --workspace` and \
+             `install -D -t {installed} target/release/librdmacm.so`",
             NAMES[0],
             beside.display(),
-            installed.display(),
+            installed = quoted(&installed),
         )
     };
     Ok(library)
+}
+
+/// A path as one word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Each variable, and what we put first in it.
