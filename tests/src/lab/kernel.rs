@@ -19,6 +19,7 @@ const MODULES: &[&str] = &[
     "ib_cm",
     "ib_umad",
     "macvlan",
+    "overlay",
     "rdma_rxe",
     "rdma_ucm",
     "sch_netem",

@@ -19,6 +19,7 @@
 //! | `kernel-counters [DEVICE [PORT]]` | Prints the kernel's four `cm_*` groups as JSON |
 //! | `loss PERCENT` | Drops packets that this guest sends; `loss 0` ends it |
 //! | `load-module NAME...` | Loads `veth`, `macvlan`, `dummy`, `8021q` or `tun` |
+//! | `under-systemd COMMAND...` | Runs it on a host with systemd, dpkg and a `/usr` that can be changed |
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
 //! | `requests accept PORT`, `requests ask ADDRESS PORT COUNT WINDOW` | Count the requests that a listener sees |

@@ -9,6 +9,7 @@ mod decoder;
 mod harness;
 mod long_loss;
 mod loss;
+mod package;
 mod ports;
 mod rmpp;
 mod ulps;
