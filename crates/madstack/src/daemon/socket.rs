@@ -1,12 +1,17 @@
 //! One connection to the daemon's socket.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
+use mad_engine::Decision;
 use mad_port::Reactor;
 use madstack_protocol::{Decoder, Request, Response, RuntimeDir, encode};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
+
+/// The most bytes of requests that an RTU waits behind, beside those in the socket.
+const BATCH_SIZE: usize = 16 << 10;
 
 /// It never waits. While it lives, its reactor gives turns for it.
 #[derive(Debug)]
@@ -16,6 +21,8 @@ pub(super) struct Socket {
     input: Decoder,
     output: Vec<u8>,
     written: usize,
+    /// Batches of whole frames that follow `output`.
+    backlog: VecDeque<Vec<u8>>,
     is_blocked: bool,
 }
 
@@ -35,18 +42,37 @@ impl Socket {
             input,
             output: Vec::new(),
             written: 0,
+            backlog: VecDeque::new(),
             is_blocked: false,
         })
     }
 
     /// Queues a request for [`Self::flush`].
+    ///
+    /// An RTU passes the backlog, which can be thousands of new connections: its listener repeats
+    /// the REP meanwhile. No other request may, since a QPN or a port can be used again after a close.
     pub(super) fn queue(&mut self, request: &Request) {
-        encode(request, &mut self.output).expect("every request can be encoded");
+        let may_pass = matches!(request, Request::Decide { decision: Decision::Establish(_), .. });
+        if !may_pass && self.backlog.back().unwrap_or(&self.output).len() >= BATCH_SIZE {
+            self.backlog.push_back(Vec::new());
+        }
+        let batch = self.backlog.back_mut().filter(|_| !may_pass).unwrap_or(&mut self.output);
+        encode(request, batch).expect("every request can be encoded");
+    }
+
+    /// Whether `output` has any bytes left, once it has taken the next batch if need be.
+    fn refill(&mut self) -> bool {
+        if self.written == self.output.len()
+            && let Some(batch) = self.backlog.pop_front()
+        {
+            (self.output, self.written) = (batch, 0);
+        }
+        self.written < self.output.len()
     }
 
     /// Writes what the socket takes. If the daemon has gone, reading will show it.
     pub(super) fn flush(&mut self) {
-        while self.written < self.output.len() {
+        while self.refill() {
             // A C program that links us may not ignore SIGPIPE.
             match socket::send(
                 self.stream.as_raw_fd(),
@@ -95,5 +121,43 @@ impl Drop for Socket {
     fn drop(&mut self) {
         // It fails only if the socket is not watched.
         let _ = self.reactor.forget_socket(self.stream.as_fd());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use mad_engine::Key;
+
+    use super::*;
+
+    #[test]
+    fn only_an_rtu_passes_the_backlog() {
+        let folder = tempfile::tempdir().unwrap();
+        let listener = UnixListener::bind(folder.path().join(RuntimeDir::SOCKET)).unwrap();
+        let dir = RuntimeDir::new(Some(folder.path().into()));
+        let mut socket = Socket::connect(&dir, &Reactor::new().unwrap()).unwrap();
+        let (mut daemon, _) = listener.accept().unwrap();
+
+        let decide = |handle, decision| Request::Decide { handle: Key(handle), decision };
+        (1..=50_000).for_each(|handle| socket.queue(&Request::Close { handle: Key(handle) }));
+        socket.queue(&decide(50_001, Decision::Disconnect(Vec::new(), None)));
+        socket.queue(&decide(0, Decision::Establish(Vec::new())));
+
+        let (mut input, mut buffer, mut handles) = (Decoder::for_requests(), [0; 4096], Vec::new());
+        while handles.len() < 50_002 {
+            socket.flush();
+            let count = daemon.read(&mut buffer).unwrap();
+            input.extend(&buffer[..count]);
+            while let Some(Request::Close { handle } | Request::Decide { handle, .. }) =
+                input.take().unwrap()
+            {
+                handles.push(handle.0);
+            }
+        }
+        let rtu = handles.iter().position(|&handle| handle == 0).unwrap();
+        handles.remove(rtu);
+        assert!(rtu < 1000 && handles.is_sorted() && !socket.is_blocked(), "{rtu}");
     }
 }

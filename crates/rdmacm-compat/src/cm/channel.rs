@@ -9,7 +9,11 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use super::{Event, Host, Id};
+use super::{Event, EventKind, Host, Id};
+
+/// A response passes the waiting events if there are this many. Its listener repeats the REP until
+/// the program gets to it, which behind thousands of resolved routes takes seconds.
+const LONG_QUEUE: usize = 256;
 
 /// The descriptor: a counter that is readable while it is above zero.
 ///
@@ -35,6 +39,8 @@ pub(crate) struct Channel {
 #[derive(Debug, Default)]
 struct Queue {
     events: VecDeque<(Arc<Id>, Event)>,
+    /// How many at the front have passed the others.
+    passed: usize,
     doorbell: Option<Arc<dyn Doorbell>>,
     is_closed: bool,
     /// The rings that nobody has reported hearing.
@@ -95,6 +101,7 @@ impl Channel {
         let mut queue = self.queue.lock();
         queue.rings = queue.rings.saturating_sub(heard);
         let taken = queue.events.pop_front();
+        queue.passed = queue.passed.saturating_sub(1);
         if let Some((id, _)) = &taken {
             id.queued.fetch_sub(1, Ordering::Relaxed);
             id.expect_acknowledgement();
@@ -132,8 +139,16 @@ impl Channel {
         if queue.is_closed {
             return drop((queue, event));
         }
-        id.queued.fetch_add(1, Ordering::Relaxed);
-        queue.events.push_back((Arc::clone(id), event));
+        // The events of one ID keep their order.
+        let is_first = id.queued.fetch_add(1, Ordering::Relaxed) == 0;
+        let may_pass = is_first && event.kind == EventKind::ConnectResponse;
+        let Queue { events, passed, .. } = &mut *queue;
+        if may_pass && events.len() - *passed >= LONG_QUEUE {
+            events.insert(*passed, (Arc::clone(id), event));
+            *passed += 1;
+        } else {
+            events.push_back((Arc::clone(id), event));
+        }
     }
 
     /// Takes back those events of `id` that are `unwanted`.
@@ -143,9 +158,11 @@ impl Channel {
         while let Some((owner, event)) = queue.events.get(at).filter(|_| unseen > 0) {
             let is_ours = Arc::ptr_eq(owner, id);
             unseen -= usize::from(is_ours);
-            match is_ours && unwanted(event) {
-                true => withdrawn.extend(queue.events.remove(at).map(|(_, event)| event)),
-                false => at += 1,
+            if is_ours && unwanted(event) {
+                withdrawn.extend(queue.events.remove(at).map(|(_, event)| event));
+                queue.passed -= usize::from(at < queue.passed);
+            } else {
+                at += 1;
             }
         }
         id.queued.fetch_sub(withdrawn.len(), Ordering::Relaxed);

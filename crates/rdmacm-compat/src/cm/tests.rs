@@ -91,6 +91,32 @@ fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
 }
 
 #[test]
+fn responses_pass_a_long_queue_in_their_order_but_no_event_of_their_own() {
+    let subnet = Subnet::new();
+    let channel = &subnet.channels[0];
+    let id = || Id::new(channel, PortSpace::TCP, Kind::Connected(Transport::Rc));
+    let respond = |id: &Arc<Id>| channel.put(id, Event::plain(EventKind::ConnectResponse));
+    let (early, busy, passing) = (id(), id(), [id(), id(), id()]);
+
+    channel.put(&busy, Event::plain(EventKind::RouteResolved));
+    respond(&early);
+    (0..300).for_each(|_| channel.put(&id(), Event::plain(EventKind::RouteResolved)));
+    [&busy, &passing[0], &passing[1]].into_iter().for_each(respond);
+    passing[0].close();
+    respond(&passing[2]);
+
+    let taken: Vec<_> = std::iter::from_fn(|| channel.take(0)).collect();
+    let place = |id| {
+        let is_it = |(owner, event): &(_, Event)| {
+            Arc::ptr_eq(owner, id) && event.kind == EventKind::ConnectResponse
+        };
+        taken.iter().position(is_it)
+    };
+    let places = [&passing[0], &passing[1], &passing[2], &early, &busy].map(place);
+    assert_eq!(places, [None, Some(0), Some(1), Some(3), Some(304)]);
+}
+
+#[test]
 fn a_join_makes_its_group_at_the_subnet_administrator() {
     let subnet = Subnet::new();
     let (id, group) = (subnet.resolved(PortSpace::UDP, Kind::Datagram), "239.1.2.3:0".parse());
