@@ -31,8 +31,6 @@ pub(crate) struct Client {
     pub(crate) pid: u32,
     /// `None` until its hello.
     pub(crate) session: Option<SessionId>,
-    /// The version of the protocol that it speaks.
-    pub(crate) version: u32,
     pub(crate) input: Decoder,
     /// Whether `input` may hold whole requests, which were left when the client stalled.
     pub(crate) has_leftovers: bool,
@@ -67,7 +65,6 @@ impl Client {
             uid: credentials.uid(),
             pid: credentials.pid().try_into().unwrap_or(0),
             session: None,
-            version: 0,
             input: Decoder::for_requests(),
             has_leftovers: false,
             due_since: Some(now),
@@ -100,7 +97,7 @@ impl Client {
             tracing::warn!(pid = self.pid, "cannot tell a client: {error}");
         }
         self.queued.push_back((self.output.len() - before, ends));
-        self.is_urgent |= self.version < 2 || !only_confirms(response);
+        self.is_urgent |= !only_confirms(response);
     }
 
     /// Whether it has responses, and all may wait for company.

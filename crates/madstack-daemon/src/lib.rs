@@ -41,5 +41,6 @@ mod settings;
 
 pub use daemon::{Daemon, Monitor};
 pub use error::Error;
+#[doc(hidden)]
 pub use publish::prometheus;
 pub use settings::{Quotas, Settings};

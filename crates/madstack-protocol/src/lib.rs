@@ -3,6 +3,9 @@
 //! A client sends [`Request`]s and gets [`Response`]s, each in one frame on a Unix stream socket.
 //! Programs use the `madstack` library, which speaks this for them.
 //!
+//! The bytes on the socket are stable. This crate is internal to madstack, and is no stable API but
+//! for the types that `madstack::daemon` re-exports.
+//!
 //! ```
 //! use madstack_protocol::{Decoder, Request, VERSION, encode};
 //!

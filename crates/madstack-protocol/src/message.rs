@@ -10,10 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Cursor, Entry, Failure, PortStatus, Status};
 
 /// The newest version of the protocol. A daemon speaks every version up to its own.
-///
-/// Version 2 has the messages of version 1. It lets the daemon hold back, for up to 10 ms, notices
-/// that only confirm what the client has done, so that they can leave with the next.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 1;
 
 /// One session's name for a listener, a connection or a question.
 ///

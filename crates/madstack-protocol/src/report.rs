@@ -22,6 +22,7 @@ pub struct PortStatus {
 
 impl PortStatus {
     /// A status with these values.
+    #[doc(hidden)]
     pub const fn new(port: Port, refusal: Option<Cause>) -> Self {
         Self { port, refusal }
     }

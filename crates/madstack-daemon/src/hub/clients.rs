@@ -84,9 +84,7 @@ impl Hub {
     fn greet(&mut self, id: ClientId, version: u32, claimed: Option<Token>) -> Result<(), String> {
         let Client { uid, pid, .. } = self.clients[&id];
         if version == 0 {
-            return Err(format!(
-                "there is no protocol version 0; this daemon speaks 1 to {VERSION}"
-            ));
+            return Err(format!("there is no protocol version 0; this daemon's is {VERSION}"));
         }
         let known = claimed.and_then(|token| Some((token, *self.by_token.get(&token)?)));
         let (token, session) = match known {
@@ -112,10 +110,8 @@ impl Hub {
         self.sessions.entry(session).and_modify(|it| (it.client, it.owner.pid) = (Some(id), pid));
         self.persistence.session_changed(session);
         let (version, is_resumed) = (version.min(VERSION), known.is_some());
-        self.clients.entry(id).and_modify(|it| {
-            (it.session, it.version, it.port_changes) =
-                (Some(session), version, self.port_changes.0);
-        });
+        let told = (Some(session), self.port_changes.0);
+        self.clients.entry(id).and_modify(|it| (it.session, it.port_changes) = told);
         let (class, ports) = (self.settings.stack.cm.mode.class(), self.ports.clone());
         self.queue(
             id,

@@ -160,16 +160,14 @@ fn a_client_that_leaves_many_connections_has_them_all_closed() {
 }
 
 #[test]
-fn a_notice_that_only_confirms_comes_in_either_version_without_another() {
+fn a_notice_that_only_confirms_comes_without_another() {
     let bench = Bench::new();
-    for version in [1, 2] {
-        let mut raw = Raw::mute(&bench);
-        raw.send(&Request::Hello { version, session: None });
-        raw.send(&listen(1, 7000));
-        raw.sync();
-        raw.send(&Request::Close { handle: Key(1) });
-        assert!(matches!(raw.find(Some), Notice::Failed(Cause::Closed)));
-    }
+    let mut raw = Raw::mute(&bench);
+    raw.send(&Request::Hello { version: 1, session: None });
+    raw.send(&listen(1, 7000));
+    raw.sync();
+    raw.send(&Request::Close { handle: Key(1) });
+    assert!(matches!(raw.find(Some), Notice::Failed(Cause::Closed)));
 }
 
 #[test]
