@@ -158,11 +158,13 @@ impl Cm {
     }
 
     /// The service whose requests `listener` takes, if it takes any.
+    #[doc(hidden)]
     pub fn served_by(&self, listener: ListenerId) -> Option<mad_wire::ServiceId> {
         self.listeners.served_by(listener)
     }
 
     /// Whether any listener takes requests for `service`.
+    #[doc(hidden)]
     pub fn is_served(&self, service: mad_wire::ServiceId) -> bool {
         self.listeners.is_served(service)
     }
@@ -175,6 +177,7 @@ impl Cm {
 
     /// Makes the calls that follow those of `caller`. Callers take turns in a peer's window, so
     /// one with many messages waiting does not hold up the others.
+    #[doc(hidden)]
     pub const fn queue_as(&mut self, caller: u64) {
         self.outbox.queue_as(caller);
     }

@@ -65,8 +65,8 @@ mod private_data;
 mod qp;
 mod saved;
 mod service;
-mod snapshot;
 mod source_ports;
+mod state_hash;
 mod wire_path;
 
 pub use cm::{Cm, Tables};
@@ -81,5 +81,6 @@ pub use listeners::{ListenerId, Serves};
 pub use params::{Connect, Ece, Lookup, Offer, Route, Timing, Transport};
 pub use private_data::PrivateData;
 pub use qp::{Init, QpAttributes, QpPath, Rtr, Rts};
+#[doc(hidden)]
 pub use saved::{Saved, Summary};
 pub use service::{IpEndpoints, Service};

@@ -8,7 +8,7 @@ use mad_wire::ServiceId;
 use mad_wire::cm::IpHeader;
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::in_order;
+use crate::state_hash::in_order;
 use crate::{Error, IpEndpoints, PrivateData, Service};
 
 /// A listener of one [`Cm`](crate::Cm). Numbers are not reused, and the default is no listener's.

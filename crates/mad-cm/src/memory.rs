@@ -14,7 +14,7 @@ use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
 
 use crate::expiry::Expiry;
 use crate::private_data::without_padding;
-use crate::snapshot::in_order;
+use crate::state_hash::in_order;
 
 /// The message that may still come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

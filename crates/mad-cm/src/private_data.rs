@@ -14,7 +14,7 @@ use crate::Error;
 /// The wire has no length for it, so this is always the message's whole area, padded with
 /// zeroes. It comes from the peer: `Debug` prints it as hex.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "(Vec<u8>, u8)", into = "(Vec<u8>, u8)")]
+#[serde(from = "Stored", into = "Stored")]
 pub struct PrivateData {
     /// Empty if all are zero, which is common and then costs no allocation.
     bytes: Box<[u8]>,
@@ -33,17 +33,26 @@ impl PrivateData {
     }
 }
 
-/// From the bytes without their padding, and the length with it.
-impl From<(Vec<u8>, u8)> for PrivateData {
-    fn from((mut bytes, length): (Vec<u8>, u8)) -> Self {
+/// The bytes without their padding, and the length with it.
+#[derive(Serialize, Deserialize)]
+struct Stored(Vec<u8>, u8);
+
+impl From<Stored> for PrivateData {
+    fn from(Stored(mut bytes, length): Stored) -> Self {
         bytes.resize(Mad::DATA_SIZE.min(length.into()), 0);
         Self::new(&bytes)
     }
 }
 
-impl From<PrivateData> for (Vec<u8>, u8) {
+impl From<PrivateData> for Stored {
     fn from(data: PrivateData) -> Self {
-        (data.trimmed().into(), data.length)
+        Self(data.trimmed().into(), data.length)
+    }
+}
+
+impl AsRef<[u8]> for PrivateData {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 
@@ -83,4 +92,19 @@ pub(crate) fn fill<const N: usize>(
     let too_long = Error::PrivateDataTooLong { message, given: data.len(), limit: rest.len() };
     rest.get_mut(..data.len()).ok_or(too_long)?.copy_from_slice(data);
     Ok(area)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn private_data_is_stored_without_its_padding_and_shown_as_hex() {
+        let data = PrivateData::from(Stored(vec![0x1b, 0, 0x41], 5));
+        assert_eq!(*data, [0x1b, 0, 0x41, 0, 0]);
+        assert!(format!("{data:?}").starts_with("1b"), "{data:?}");
+        assert_eq!(data.as_ref(), [0x1b, 0, 0x41, 0, 0]);
+        let Stored(bytes, length) = data.into();
+        assert_eq!((bytes, length), (vec![0x1b, 0, 0x41], 5));
+    }
 }

@@ -63,6 +63,7 @@ pub struct Summary {
 
 impl Cm {
     /// Describes a connection. `None` for a lookup.
+    #[doc(hidden)]
     pub fn summary(&self, id: CommId) -> Option<Summary> {
         let connection = self.connections.get(id)?;
         let named = |side: &Side| Some(side.qpn).filter(|qpn| qpn.get() != 0);
@@ -79,6 +80,7 @@ impl Cm {
 
     /// A copy of a connection for [`Self::restore`]. Lookups and proposals of paths are not saved:
     /// whoever began them can begin them again.
+    #[doc(hidden)]
     pub fn save(&self, now: Instant, id: CommId) -> Option<Saved> {
         let this = self.connections.get(id)?;
         let (served, source) = match this.role {
@@ -114,6 +116,7 @@ impl Cm {
     /// Takes a saved connection on under its old ID, and repeats its unanswered message at once.
     /// If its port has gone, it ends. `None` if the ID is in use, or if the copy lacks the message
     /// that its state waits on, so that no timer would ever end it.
+    #[doc(hidden)]
     pub fn restore(&mut self, now: Instant, saved: Saved) -> Option<CommId> {
         let Saved { state, sides: (local, remote), peer, .. } = saved;
         let id = Some(local.id).filter(|&id| self.state(id).is_none())?;
@@ -182,11 +185,13 @@ impl Cm {
     }
 
     /// The communication ID that was given out last. They count upwards, and wrap.
+    #[doc(hidden)]
     pub const fn last_id(&self) -> CommId {
         CommId(self.last_id)
     }
 
     /// Goes on counting after `id`, so that none of a predecessor's IDs is used again.
+    #[doc(hidden)]
     pub const fn continue_after(&mut self, id: CommId) {
         self.last_id = id.0;
     }

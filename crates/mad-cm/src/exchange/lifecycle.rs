@@ -50,20 +50,23 @@ impl Cm {
     /// Ends a connection. Should the peer repeat its REQ or REP, it gets `rej`, or else a REJ that
     /// calls the connection stale.
     pub(super) fn finish(&mut self, now: Instant, id: CommId, end: End, rej: Option<Rej>) {
-        let is_port_gone = end == End::PortGone;
+        match self.wind_up(now, id, end, rej) {
+            Some(timewait_ends) => self.timewait.add(id, timewait_ends),
+            None => self.release(id),
+        }
+    }
+
+    /// Returns the end of the connection's timewait, if it needs one.
+    fn wind_up(&mut self, now: Instant, id: CommId, end: End, rej: Option<Rej>) -> Option<Instant> {
         self.tell_closed(id, end);
-        let Some(connection) = self.connections.get(id) else { return };
+        let connection = self.connections.get(id)?;
         let (state, remote) = (connection.state, connection.remote);
         let timewait_ends = now + connection.timewait();
         self.remember(now, id, rej);
         self.connections.unindex(id, &remote);
         self.enter(now, id, State::Timewait);
         // Before the REP, no queue pair can have sent anything.
-        if is_port_gone || matches!(state, State::ReqSent | State::ReqReceived) {
-            self.release(id);
-        } else {
-            self.timewait.add(id, timewait_ends);
-        }
+        (!matches!(state, State::ReqSent | State::ReqReceived)).then_some(timewait_ends)
     }
 
     /// Keeps the answer to a repeat of the peer's REQ or REP, for when the connection is gone.
@@ -115,10 +118,12 @@ impl Cm {
     pub(crate) fn drop_with_port(&mut self, now: Instant, id: CommId) {
         match self.state(id) {
             // The refusal cannot leave, but it is remembered in case the port comes back.
-            None => self.abandon_lookup(now, id, End::PortGone),
-            Some(State::Timewait) => self.release(id),
-            Some(_) => self.finish(now, id, End::PortGone, None),
+            None => return self.abandon_lookup(now, id, End::PortGone),
+            Some(State::Timewait) => {}
+            Some(_) => _ = self.wind_up(now, id, End::PortGone, None),
         }
+        // Its queue pair has gone too, so there is nothing to wait out.
+        self.release(id);
     }
 
     /// The peer has not answered. Like Linux, we tell it nothing when the retries are used up.

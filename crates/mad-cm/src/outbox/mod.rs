@@ -30,7 +30,7 @@ pub(crate) use self::unanswered::Question;
 use self::unanswered::Unanswered;
 use crate::cm::IdTimers;
 use crate::expiry::Expiry;
-use crate::snapshot::in_order;
+use crate::state_hash::in_order;
 use crate::{Config, Mode, TimerProfile};
 
 #[derive(Clone, Debug)]
@@ -142,7 +142,7 @@ impl Outbox {
         if self.profile == TimerProfile::Adaptive {
             let responsiveness = &mut self.pacer.peers[entry.peer].responsiveness;
             let how = entry.how_answered(now, responsiveness.usual_limit());
-            responsiveness.on_answer(now, entry.serial, how);
+            responsiveness.on_answer(now, [entry.first_serial, entry.serial], how);
             self.pacer.on_answer(entry.peer, how);
         }
     }

@@ -17,6 +17,8 @@ use super::window::Window;
 use crate::{Config, TimerProfile};
 
 const LEAST_PEER_WINDOW: usize = 16;
+/// A quarter of a receive queue. A smaller [`Config::window`] does not make the queues smaller.
+const USUAL_PEER_WINDOW: usize = 128;
 /// Beyond this the listener is about to repeat its REP anyway.
 const MAX_RTU_DELAY: Duration = Duration::from_secs(3);
 
@@ -54,18 +56,16 @@ fn can_send(peer: &Peer) -> bool {
 impl Pacer {
     pub(super) fn new(config: &Config) -> Self {
         let size = config.window.max(1);
+        let windows = |count| size.max(USUAL_PEER_WINDOW).saturating_mul(count);
         let (for_peer, first_port_window) = match config.timers {
             // One peer can never fill the port's window.
             TimerProfile::Adaptive => (
                 Window::new(LEAST_PEER_WINDOW, size),
-                Window::new(
-                    size.saturating_add(LEAST_PEER_WINDOW),
-                    size.max(128).saturating_mul(3),
-                ),
+                Window::new(size.saturating_add(LEAST_PEER_WINDOW), windows(3)),
             ),
             TimerProfile::Linux => (Window::new(size, size), Window::new(usize::MAX, usize::MAX)),
         };
-        let rtu_burst = size.max(128).saturating_mul(2).try_into().unwrap_or(u32::MAX);
+        let rtu_burst = windows(2).try_into().unwrap_or(u32::MAX);
         Self {
             peers: Peers::new(for_peer),
             ports: BTreeMap::new(),
@@ -153,6 +153,7 @@ impl Pacer {
 
     /// A peer answers a window of requests in its response time, and an RTU is less work than a
     /// request. So it can take two windows of RTUs at once, and as many in each response time.
+    /// The `Linux` profile times no peer, and so delays none.
     pub(super) fn delay_of_rtu(&mut self, now: Instant, to: &Address) -> Duration {
         let Some(peer) = self.peers.find_mut(to) else { return Duration::ZERO };
         let response_time = peer.responsiveness.mean();

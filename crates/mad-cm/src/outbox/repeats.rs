@@ -8,6 +8,7 @@ use mad_wire::cm::MessageKind;
 
 use super::Outbox;
 use super::responsiveness::Verdict;
+use super::unanswered::Unanswered;
 use crate::{Silence, TimerProfile};
 
 const MAX_EARLY_REPEATS: u8 = 8;
@@ -38,9 +39,6 @@ impl Outbox {
         };
         entry.tries += 1;
         entry.next_try = now + wait;
-        if entry.tries == 1 {
-            entry.first_sent = now;
-        }
         // An APR does not say which LAP it answers, so a spare one could be taken for the next's.
         let may_repeat_early = self.profile == TimerProfile::Adaptive
             && entry.tries == 1
@@ -113,7 +111,12 @@ impl Outbox {
         // Its answer is overdue, so it will not crowd our receive queue along with the others.
         self.pacer.leave_port_window(peer, &mut entry.place);
         if entry.holds_place_until().is_some_and(|until| until <= now) {
-            self.pacer.leave(peer, &mut entry.place);
+            // More requests would only make a queue that is being worked off longer.
+            let moved = self.pacer.peers[peer].responsiveness.moved_towards(entry.first_serial);
+            match moved.map(|at| at + Unanswered::HOLD).filter(|&until| now < until) {
+                Some(until) => entry.holds_until = until,
+                None => self.pacer.leave(peer, &mut entry.place),
+            }
         }
         if entry.next_try <= now {
             self.try_now(now, id);

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use mad_agent::Instant;
 
+use super::unanswered::Unanswered;
+
 /// The wait for a peer that has never answered.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 /// The least wait beyond the usual time. A busy scheduler costs milliseconds on any fabric.
@@ -61,6 +63,8 @@ pub(super) struct Responsiveness {
     back_off: u8,
     last_sent: Serial,
     last_answered: Serial,
+    /// The newest of the messages that it has answered, and when it did.
+    furthest: Option<(Serial, Instant)>,
     /// No probe leaves before this: the peer was heard, or was probed, less than a wait ago.
     next_probe: Instant,
     is_probed: bool,
@@ -103,7 +107,13 @@ impl Responsiveness {
         (self.next_probe, self.is_probed) = (now + self.wait(0), false);
     }
 
-    pub(super) fn on_answer(&mut self, now: Instant, serial: Serial, how: Answered) {
+    /// When the peer last came closer to answering a message. `None` if it has passed that one.
+    pub(super) fn moved_towards(&self, first_copy: Serial) -> Option<Instant> {
+        self.furthest.filter(|&(answered, _)| answered < first_copy).map(|(_, at)| at)
+    }
+
+    pub(super) fn on_answer(&mut self, now: Instant, [first, last]: [Serial; 2], how: Answered) {
+        self.furthest = self.furthest.max(Some((first, now)));
         match how {
             Answered::AtOnce(sample) => {
                 let sample = sample.min(MAX_WAIT);
@@ -117,7 +127,7 @@ impl Responsiveness {
         }
         // Not the highest so far: after a stall, the answer that seems to be to the probe is
         // followed by those to all the messages before it.
-        self.last_answered = serial;
+        self.last_answered = last;
         self.on_heard(now);
     }
 
@@ -137,5 +147,22 @@ impl Responsiveness {
         let Self { estimate, back_off, last_sent, last_answered, is_probed, .. } = self;
         (estimate, back_off, last_sent, last_answered, is_probed).hash(state);
         (self.next_probe - now, self.lossy_until - now).hash(state);
+        self.furthest.map(|(serial, at)| (serial, at + Unanswered::HOLD - now)).hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_moves_towards_a_message_until_it_has_answered_that_or_a_later_one() {
+        let (mut peer, at) =
+            (Responsiveness::default(), |s| Instant::ZERO + Duration::from_secs(s));
+        let sent = [(); 4].map(|()| peer.on_sent());
+        assert_eq!(peer.moved_towards(sent[0]), None);
+        peer.on_answer(at(1), [sent[1], sent[3]], Answered::AfterLoss);
+        peer.on_answer(at(2), [sent[0]; 2], Answered::Slowly);
+        assert_eq!(sent.map(|it| peer.moved_towards(it)), [None, None, Some(at(1)), Some(at(1))]);
     }
 }

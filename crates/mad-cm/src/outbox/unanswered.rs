@@ -38,7 +38,10 @@ pub(super) struct Unanswered {
     pub(super) copies: u8,
     pub(super) first_sent: Instant,
     pub(super) last_sent: Instant,
+    pub(super) first_serial: Serial,
     pub(super) serial: Serial,
+    /// When it gives up its place in the peer's window, unless it is seen to be in a queue.
+    pub(super) holds_until: Instant,
     pub(super) next_try: Instant,
     pub(super) next_early: Option<Instant>,
     /// The try that an MRA last answered, and the end of the time that it asked for.
@@ -47,8 +50,8 @@ pub(super) struct Unanswered {
 
 impl Unanswered {
     /// After this, a request has long left the peer's receive queue, answered or not. Giving up its
-    /// place then keeps one slow listener from blocking the others on its host.
-    const MAX_HOLD: Duration = Duration::from_millis(500);
+    /// place then keeps one stalled listener from blocking the others on its host.
+    pub(super) const HOLD: Duration = Duration::from_millis(500);
 
     pub(super) fn new(now: Instant, question: Question, peer: PeerId, deadline: Instant) -> Self {
         Self {
@@ -62,7 +65,9 @@ impl Unanswered {
             copies: 0,
             first_sent: now,
             last_sent: now,
+            first_serial: Serial::default(),
             serial: Serial::default(),
+            holds_until: now,
             next_try: deadline,
             next_early: None,
             mra: None,
@@ -78,6 +83,10 @@ impl Unanswered {
     pub(super) fn copy(&mut self, now: Instant, serial: Serial) -> Transmit {
         let mut transmit = Transmit::new(self.question.to, self.question.mad);
         transmit.is_repeat = self.copies > 0;
+        if !transmit.is_repeat {
+            (self.first_sent, self.first_serial) = (now, serial);
+            self.holds_until = now + Self::HOLD;
+        }
         (self.copies, self.serial) = (self.copies.saturating_add(1), serial);
         self.last_sent = now;
         transmit
@@ -85,7 +94,7 @@ impl Unanswered {
 
     pub(super) fn holds_place_until(&self) -> Option<Instant> {
         let is_in_window = matches!(self.place, Place::InPeerWindow | Place::InBothWindows);
-        is_in_window.then(|| self.first_sent + Self::MAX_HOLD)
+        is_in_window.then_some(self.holds_until)
     }
 
     pub(super) fn next_timer(&self) -> Instant {
@@ -119,7 +128,7 @@ impl Unanswered {
         let Self { question, peer, place, tries, early_repeats, copies, serial, .. } = self;
         (question, peer, place, tries, early_repeats, copies, serial).hash(state);
         (self.deadline - now, self.next_try - now, now - self.first_sent).hash(state);
-        (now - self.last_sent).hash(state);
+        (now - self.last_sent, self.first_serial, self.holds_until - now).hash(state);
         (self.next_early.map(|at| at - now), self.mra.map(|(of, at)| (of, at - now))).hash(state);
     }
 }

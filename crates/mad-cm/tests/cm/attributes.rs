@@ -232,11 +232,3 @@ fn the_requester_learns_of_a_shared_receive_queue_and_the_listener_of_credits() 
     let (a, b) = agree(&mut net, |_| {}, &reply);
     assert!(net.hosts[A].reply(a).srq && net.hosts[B].request(b).remote.flow_control);
 }
-
-#[test]
-fn private_data_is_stored_without_its_padding_and_shown_as_hex() {
-    let data = PrivateData::from((vec![0x1b, 0, 0x41], 5));
-    assert_eq!(*data, [0x1b, 0, 0x41, 0, 0]);
-    assert!(format!("{data:?}").starts_with("1b"), "{data:?}");
-    assert_eq!(<(Vec<u8>, u8)>::from(data), (vec![0x1b, 0, 0x41], 5));
-}

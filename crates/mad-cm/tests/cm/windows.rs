@@ -138,6 +138,19 @@ fn a_listener_with_a_short_queue_is_soon_sent_no_more_than_it_takes() {
 }
 
 #[test]
+fn a_peer_that_is_slow_but_steady_is_sent_no_more_than_it_answers() {
+    for each_mad in [3, 10] {
+        let mut net = automatic();
+        net.wire.limit_queue(B, 512, ms(each_mad));
+        net.connect_many((A, B), 2000, Timing::default());
+        net.wait(ms(each_mad) * 4400);
+        let repeats = [A, B].map(|host| net.counters(host).cm_tx_retries.total());
+        assert_eq!((net.hosts[B].established(), net.wire.overflows), (2000, 0), "{repeats:?}");
+        assert!(repeats.iter().all(|&count| count < 10), "{repeats:?}");
+    }
+}
+
+#[test]
 fn callers_take_turns_in_a_peers_window() {
     let mut net = Net::roce_with(|config| config.window = 1);
     let mut asked = Vec::new();

@@ -16,7 +16,8 @@ impl Cm {
     /// Hashes all that decides what this CM does from `now` on, given its configuration.
     ///
     /// Times count from `now`. Counters, TIDs and events that are yet to be polled are left out.
-    /// The hash differs between releases.
+    /// The hash differs between releases, and this is no part of the API.
+    #[doc(hidden)]
     pub fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
         (self.last_id, self.rng.get_seed(), self.ports.len()).hash(state);
         self.ports.keys().for_each(|port| port.hash(state));
