@@ -203,9 +203,13 @@ impl Node {
     fn arrive(&mut self, id: CommId, from: Option<Tag>, is_lookup: bool, by: &Input) -> Verdict {
         let peer = from.map_or(self.host, |tag| tag.host.into());
         let held = Held { partner: from, ..self.new_handle(peer, is_lookup) };
+        let is_open = |id| self.handles.stage(id) != Some(Stage::Closed);
+        let is_held = self.held.iter().any(|(&id, other)| other.partner == from && is_open(id));
         self.spent.arrivals += 1;
         self.hold(id, held)?;
         let (Some(request), Input::Mad(_, mad)) = (from, by) else { return Ok(()) };
+        // Only a request that has ended may be forgotten, however long ago it came.
+        Invariant::AtMostOnce.require(!is_held, format_args!("{request:?} is open twice"))?;
         let memory = match Message::view(mad) {
             // After a restart, an MRA of the old CM may have put the peer's next try off.
             _ if self.setup.is_timely && self.restarts == 0 => Duration::MAX,
