@@ -1,8 +1,6 @@
 //! Open code spaces: numbers of which some have names.
 
 /// Makes a newtype with a constant and a name for each known code. Unknown codes are kept.
-#[doc(hidden)]
-#[macro_export]
 macro_rules! codes {
     ($(
         $(#[$meta:meta])*
@@ -27,7 +25,7 @@ macro_rules! codes {
             }
         }
 
-        $crate::__integer_field!(
+        $crate::integer_field!(
             $type,
             <$repr>::BITS as usize,
             |raw| Self(raw as $repr),
@@ -48,3 +46,4 @@ macro_rules! codes {
         }
     )*};
 }
+pub(crate) use codes;

@@ -160,9 +160,7 @@ pub const fn assert_well_formed(fields: &[Field], size: usize) {
 }
 
 /// Implements [`FieldType`] for a type that is an integer on the wire.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __integer_field {
+macro_rules! integer_field {
     ($type:ty, $bits:expr, |$raw:ident| $from_raw:expr, |$this:ident| $to_raw:expr, $value:expr) => {
         impl $crate::FieldType for $type {
             const BITS: usize = $bits;
@@ -187,11 +185,13 @@ macro_rules! __integer_field {
     };
 }
 
-__integer_field!(bool, 1, |raw| raw != 0, |flag| flag, Value::Flag(flag));
-__integer_field!(u8, 8, |raw| raw as u8, |n| n, Value::Number(n.into()));
-__integer_field!(u16, 16, |raw| raw as u16, |n| n, Value::Number(n.into()));
-__integer_field!(u32, 32, |raw| raw as u32, |n| n, Value::Number(n.into()));
-__integer_field!(u64, 64, |raw| raw, |n| n, Value::Number(n));
+pub(crate) use integer_field;
+
+integer_field!(bool, 1, |raw| raw != 0, |flag| flag, Value::Flag(flag));
+integer_field!(u8, 8, |raw| raw as u8, |n| n, Value::Number(n.into()));
+integer_field!(u16, 16, |raw| raw as u16, |n| n, Value::Number(n.into()));
+integer_field!(u32, 32, |raw| raw as u32, |n| n, Value::Number(n.into()));
+integer_field!(u64, 64, |raw| raw, |n| n, Value::Number(n));
 
 impl<const N: usize> FieldType for [u8; N] {
     const BITS: usize = N * 8;

@@ -1,7 +1,8 @@
 //! The header that every MAD begins with.
 
+use crate::codes::codes;
 use crate::ids::{hex_ids, numbers_of_24_bits};
-use crate::{Mad, Qpn, codes, layout};
+use crate::{Mad, Qpn, layout};
 
 layout! {
     /// The common MAD header (IBTA volume 1, 13.4.3).

@@ -4,7 +4,7 @@ use core::fmt;
 use core::net::{IpAddr, Ipv6Addr};
 use core::str::FromStr;
 
-use crate::{__integer_field, FieldType, Span, Value};
+use crate::{FieldType, Span, Value, integer_field};
 
 /// Makes an identifier that prints in hexadecimal. `pub` on the field means any value is valid.
 macro_rules! hex_ids {
@@ -13,7 +13,7 @@ macro_rules! hex_ids {
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $type($field_vis $repr);
 
-        $crate::__integer_field!(
+        $crate::integer_field!(
             $type, $bits, |raw| Self(raw as $repr), |id| id.0, $crate::Value::Hex(id.0.into(), $bits)
         );
 
@@ -88,6 +88,11 @@ impl Qpn {
     pub const GSI: Self = Self(1);
 }
 
+impl QKey {
+    /// The key of QP1.
+    pub const GSI: Self = Self(0x8001_0000);
+}
+
 impl PKey {
     /// Full membership of the default partition.
     pub const DEFAULT: Self = Self(0xffff);
@@ -128,7 +133,7 @@ impl Lid {
     }
 }
 
-__integer_field!(Lid, 16, |raw| Self(raw as u16), |lid| lid.0, Value::Number(lid.0.into()));
+integer_field!(Lid, 16, |raw| Self(raw as u16), |lid| lid.0, Value::Number(lid.0.into()));
 
 impl fmt::Display for Lid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -153,7 +158,7 @@ impl FromStr for Lid {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Guid(pub u64);
 
-__integer_field!(Guid, 64, |raw| Self(raw), |guid| guid.0, Value::Guid(guid));
+integer_field!(Guid, 64, |raw| Self(raw), |guid| guid.0, Value::Guid(guid));
 
 impl fmt::Display for Guid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

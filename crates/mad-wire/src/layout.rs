@@ -5,6 +5,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use crate::{Field, Fields};
 
 /// A structure on the wire, made by [`layout!`](crate::layout). Any bytes are a valid one.
+///
+/// Its supertraits are those of `zerocopy` 0.8, which is thus a part of this crate's API.
 pub trait Layout: FromBytes + IntoBytes + KnownLayout + Immutable + Unaligned + Copy {
     /// The structure's name.
     const NAME: &'static str;
@@ -47,23 +49,12 @@ pub trait Layout: FromBytes + IntoBytes + KnownLayout + Immutable + Unaligned + 
 macro_rules! layout {
     ($(
         $(#[$meta:meta])*
-        $vis:vis struct $name:ident[$size:literal] {$(
+        $(pub $(($($scope:tt)+))?)? struct $name:ident[$size:literal] {$(
             $(#[$field_meta:meta])*
             $field:ident: $type:ty = $byte:literal $([$bit:literal; $width:literal])?,
         )*}
     )*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-        #[derive(
-            $crate::__private::zerocopy::FromBytes,
-            $crate::__private::zerocopy::IntoBytes,
-            $crate::__private::zerocopy::KnownLayout,
-            $crate::__private::zerocopy::Immutable,
-            $crate::__private::zerocopy::Unaligned,
-        )]
-        #[zerocopy(crate = "mad_wire::__private::zerocopy")]
-        #[repr(transparent)]
-        $vis struct $name([u8; $size]);
+        $crate::__view! { [$(pub $(($($scope)+))?)?] $(#[$meta])* $name $size }
 
         const _: () =
             $crate::__private::assert_well_formed(<$name as $crate::Layout>::FIELDS, $size);
@@ -160,4 +151,36 @@ macro_rules! __span {
     ($type:ty, $byte:literal, $bit:literal, $width:literal) => {
         $crate::Span::new($byte, $bit, $width)
     };
+}
+
+/// Declares the bytes of a layout. zerocopy's derives take their crate's path as a string, which
+/// cannot hold `$crate`. In a module of its own they find it, also for a caller that has this crate
+/// only as `madstack::wire`. The second brackets have the visibility as seen from that module.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __view {
+    ([$($vis:tt)*] [$($inner:tt)*] $(#[$meta:meta])* $name:ident $size:literal) => {
+        $crate::__private::paste! {
+            mod [<__ $name:snake>] {
+                use $crate::__private::zerocopy as views;
+
+                #[cfg(doc)]
+                use super::*;
+
+                $(#[$meta])*
+                #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+                #[derive(views::FromBytes, views::IntoBytes, views::KnownLayout)]
+                #[derive(views::Immutable, views::Unaligned)]
+                #[zerocopy(crate = "self::views")]
+                #[repr(transparent)]
+                $($inner)* struct $name(pub(super) [u8; $size]);
+            }
+            $($vis)* use [<__ $name:snake>]::$name;
+        }
+    };
+    ([] $($rest:tt)*) => { $crate::__view! { [] [pub(super)] $($rest)* } };
+    ([pub(super)] $($rest:tt)*) => {
+        $crate::__view! { [pub(super)] [pub(in super::super)] $($rest)* }
+    };
+    ([$($vis:tt)*] $($rest:tt)*) => { $crate::__view! { [$($vis)*] [$($vis)*] $($rest)* } };
 }

@@ -35,9 +35,6 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-// Lets `layout!` name this crate the same way inside it and outside.
-extern crate self as mad_wire;
-
 mod array;
 mod attribute;
 mod class_port_info;
@@ -63,6 +60,8 @@ mod timeout;
 mod value;
 pub mod vendor;
 
+use field::integer_field;
+
 pub use array::{Array, Elements};
 pub use attribute::{Attribute, InClass, ManagementClass, SharedAttribute};
 pub use class_port_info::ClassPortInfo;
@@ -83,6 +82,7 @@ pub use text::Text;
 pub use timeout::TimeoutExp;
 pub use value::{Fields, Value};
 
+/// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::field::assert_well_formed;

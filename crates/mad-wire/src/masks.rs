@@ -30,7 +30,7 @@ macro_rules! masks {
             }
         }
 
-        $crate::__integer_field!(
+        $crate::integer_field!(
             $type, <$repr>::BITS as usize, |raw| Self(raw as $repr), |mask| mask.0, mask.to_value()
         );
 

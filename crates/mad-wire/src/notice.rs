@@ -2,8 +2,9 @@
 
 use zerocopy::FromBytes;
 
+use crate::codes::codes;
 use crate::smp::{Capabilities, Capabilities2};
-use crate::{AttributeId, Gid, Layout, Lid, Qpn, SharedAttribute, TimeoutExp, codes, layout};
+use crate::{AttributeId, Gid, Layout, Lid, Qpn, SharedAttribute, TimeoutExp, layout};
 
 layout! {
     /// An event, as an SMP carries it. The other classes carry a [`NoticeWithGid`].
@@ -167,6 +168,24 @@ impl InformInfo {
             .set_notice_type(NoticeType::ANY)
             .set_trap_number(trap)
             .set_producer(Producer::ANY)
+    }
+
+    /// Whether this subscription asks for `event`. Its GID may be that of the port that raised the
+    /// event, or of what the event is about.
+    pub fn covers(&self, event: &NoticeWithGid) -> bool {
+        let notice = event.notice();
+        let (first, last) = (self.lid_range_begin(), self.lid_range_end());
+        let is_of_port = if self.gid() == Gid::default() {
+            first == Lid::PERMISSIVE || (first..=last.max(first)).contains(&notice.issuer_lid())
+        } else {
+            [Some(event.issuer_gid()), notice.details_as().map(GidTrap::gid)]
+                .contains(&Some(self.gid()))
+        };
+        is_of_port
+            && self.is_generic() == notice.is_generic()
+            && [TrapNumber::ANY, notice.trap_number()].contains(&self.trap_number())
+            && [NoticeType::ANY, notice.notice_type()].contains(&self.notice_type())
+            && [Producer::ANY, notice.producer()].contains(&self.producer())
     }
 }
 

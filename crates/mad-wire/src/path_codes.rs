@@ -1,6 +1,6 @@
 //! The codes for what a path can carry.
 
-use crate::codes;
+use crate::codes::codes;
 
 codes! {
     /// The largest payload of a packet.

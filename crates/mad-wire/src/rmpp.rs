@@ -3,8 +3,9 @@
 //! [`Class::uses_rmpp`](crate::Class::uses_rmpp) says which classes have it, and
 //! [`Class::data_offset`](crate::Class::data_offset) where a segment's data begins.
 
+use crate::codes::codes;
 use crate::mad::header_view;
-use crate::{Mad, MadHeader, TimeoutExp, codes, layout};
+use crate::{Mad, MadHeader, TimeoutExp, layout};
 
 layout! {
     /// What follows the common header in a class that uses RMPP.

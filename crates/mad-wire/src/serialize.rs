@@ -2,11 +2,11 @@
 //!
 //! Identifiers of 64 bits are strings, since many JSON readers round numbers above 2^53.
 
-use core::fmt;
+use core::fmt::{self, Write};
 use core::marker::PhantomData;
-use core::net::IpAddr;
 use core::str::FromStr;
 
+use arrayvec::ArrayString;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -14,8 +14,8 @@ use crate::cm::{AprStatus, PortSpace, RejReason, SidrStatus};
 use crate::text::Lossy;
 use crate::value::HexBytes;
 use crate::{
-    Class, CommId, Fields, Gid, Guid, Lid, Mtu, Oui, PKey, Psn, QKey, Qpn, Rate, ServiceId,
-    TimeoutExp, Value,
+    Class, CommId, DirectedRoute, Fields, Gid, Guid, Lid, Mtu, Oui, PKey, Psn, QKey, Qpn, Rate,
+    ServiceId, Status, Text, TimeoutExp, Value,
 };
 
 impl Serialize for Value<'_> {
@@ -40,30 +40,10 @@ impl Serialize for Fields<'_> {
     }
 }
 
-/// Writes `Display`'s text, without the formatting machinery: the daemon does this some fifty times
-/// for each connection.
-impl Serialize for Guid {
+/// The string itself, with U+FFFD for invalid UTF-8.
+impl<const N: usize> Serialize for Text<N> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut text = *b"0x0000000000000000";
-        for (place, digit) in text[2..].iter_mut().rev().enumerate() {
-            *digit = b"0123456789abcdef"[(self.0 >> (4 * place)) as usize & 0xf];
-        }
-        serializer.serialize_str(str::from_utf8(&text).unwrap_or_default())
-    }
-}
-
-impl Serialize for Gid {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let IpAddr::V4(address) = self.to_ip() else { return serializer.collect_str(self) };
-        let (mut text, mut length) = (*b"::ffff:255.255.255.255.", "::ffff:".len());
-        for octet in address.octets() {
-            let digits = [octet / 100, octet / 10 % 10, octet % 10];
-            for digit in &digits[usize::from(octet < 100) + usize::from(octet < 10)..] {
-                (text[length], length) = (b'0' + digit, length + 1);
-            }
-            (text[length], length) = (b'.', length + 1);
-        }
-        serializer.serialize_str(str::from_utf8(&text[..length - 1]).unwrap_or_default())
+        Value::Text(self.as_bytes()).serialize(serializer)
     }
 }
 
@@ -82,17 +62,27 @@ impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
     }
 }
 
-impl<'de> Deserialize<'de> for Guid {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parsed(PhantomData))
-    }
+/// Each type, with room for its longest text. `collect_str` would allocate in MessagePack, and the
+/// daemon writes some fifty identifiers for each connection.
+macro_rules! as_text {
+    ($($type:ident: $room:literal),*) => {$(
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let mut text = ArrayString::<$room>::new();
+                write!(text, "{self}").map_err(serde::ser::Error::custom)?;
+                serializer.serialize_str(&text)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str(Parsed(PhantomData))
+            }
+        }
+    )*};
 }
 
-impl<'de> Deserialize<'de> for Gid {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parsed(PhantomData))
-    }
-}
+as_text!(Guid: 18, Gid: 39, DirectedRoute: 253);
 
 macro_rules! as_numbers {
     ($($($type:ident),+: |$id:ident| $to_number:expr, |$number:ident| $from_number:expr;)*) => {$($(
@@ -113,7 +103,7 @@ macro_rules! as_numbers {
 }
 
 as_numbers! {
-    Lid, CommId, ServiceId, PKey, QKey, Mtu, Rate, Class: |id| id.0, |number| Some(Self(number));
+    Lid, CommId, ServiceId, PKey, QKey, Mtu, Rate, Class, Status: |id| id.0, |number| Some(Self(number));
     RejReason, SidrStatus, AprStatus, PortSpace: |code| code.0, |number| Some(Self(number));
     Qpn, Psn, Oui: |id| id.get(), |number| Self::new(number);
     TimeoutExp: |time| time.get(), |exponent| Some(Self::saturating(exponent));

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::time::Duration;
 
-use crate::{__integer_field, Value};
+use crate::{Value, integer_field};
 
 /// A time of 4.096 µs × 2ⁿ, for n from 0 to 31 (about 2.4 hours).
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +34,7 @@ impl TimeoutExp {
     }
 }
 
-__integer_field!(TimeoutExp, 8, |raw| Self::saturating(raw as u8), |t| t.0, Value::Timeout(t));
+integer_field!(TimeoutExp, 8, |raw| Self::saturating(raw as u8), |t| t.0, Value::Timeout(t));
 
 impl fmt::Display for TimeoutExp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

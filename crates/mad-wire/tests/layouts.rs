@@ -6,6 +6,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 #[test]
+fn each_message_has_the_private_data_that_the_specification_gives_it() {
+    let sizes = MessageKind::ALL.map(MessageKind::private_data_size);
+    assert_eq!(sizes, [92, 222, 148, 196, 224, 220, 224, 216, 136, 168, 148]);
+}
+
+#[test]
 fn fields_that_share_a_byte_keep_their_places() {
     let mut req = Req::new();
     req.set_remote_cm_response_timeout(TimeoutExp::saturating(20))

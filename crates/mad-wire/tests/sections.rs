@@ -94,6 +94,19 @@ fn json_has_strings_for_text_and_arrays_for_tables() {
     assert_eq!(port["capability_mask"], u32::MAX);
 }
 
+#[cfg(feature = "serde")]
+#[test]
+fn the_longest_identifiers_pass_through_serde_as_they_print() {
+    use mad_wire::{DirectedRoute, Gid, Guid};
+    let (guid, gid) = (Guid(u64::MAX), Gid([0xff; 16]));
+    let mapped: Gid = "::ffff:192.0.2.100".parse().unwrap();
+    let route = DirectedRoute::new(&[255; DirectedRoute::MAX_HOPS]).unwrap();
+    let all = (guid, gid, mapped, route);
+    let json = serde_json::to_string(&all).unwrap();
+    assert_eq!(json, format!(r#"["{guid}","{gid}","::ffff:192.0.2.100","{route}"]"#));
+    assert_eq!(serde_json::from_str::<(Guid, Gid, Gid, DirectedRoute)>(&json).unwrap(), all);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 16,

@@ -1,6 +1,6 @@
 //! The codes inside CM messages.
 
-use crate::codes;
+use crate::codes::codes;
 
 codes! {
     /// Why a connection was refused (IBTA volume 1, 12.6.7.2).

@@ -5,7 +5,8 @@
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use crate::{Gid, ServiceId, codes, layout};
+use crate::codes::codes;
+use crate::{Gid, ServiceId, layout};
 
 codes! {
     /// A set of 65,536 ports. These have nothing to do with the host's TCP and UDP ports.

@@ -8,8 +8,12 @@ use crate::{AttributeId, Class, CommId, Fields, Layout, Mad, MadHeader, Method};
 /// The version of the CM class that Linux speaks.
 pub const CLASS_VERSION: u8 = 2;
 
-/// One of the eleven messages.
-pub trait CmMessage: Layout {
+mod private {
+    pub trait Sealed {}
+}
+
+/// One of the eleven messages. No other type can implement this.
+pub trait CmMessage: Layout + private::Sealed {
     /// Which one.
     const KIND: MessageKind;
 
@@ -24,7 +28,8 @@ pub trait CmMessage: Layout {
 
 macro_rules! messages {
     ($($type:ident = $id:literal, $name:literal, $lower_case:literal;)*) => {
-        /// The kinds of CM message.
+        /// The kinds of CM message that Linux has. There will be no more here, so a `match` needs
+        /// no wildcard.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub enum MessageKind {
@@ -50,11 +55,19 @@ macro_rules! messages {
                 match self { $(Self::$type => $name,)* }
             }
 
+            /// The bytes of private data that it holds. In a request by IP address and port, an
+            /// [`IpHeader`](super::IpHeader) takes 36 of them.
+            pub fn private_data_size(self) -> usize {
+                match self { $(Self::$type => $type::new().private_data().len(),)* }
+            }
+
             /// The name of the kernel's counter for this kind, such as `sidr_req`.
             pub const fn counter_name(self) -> &'static str {
                 match self { $(Self::$type => $lower_case,)* }
             }
         }
+
+        $(impl private::Sealed for $type {})*
 
         $(impl CmMessage for $type {
             const KIND: MessageKind = MessageKind::$type;

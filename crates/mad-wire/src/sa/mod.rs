@@ -26,8 +26,9 @@ pub use records::{LinkRecord, NodeRecord, PortInfoRecord, ServiceData, ServiceRe
 pub use crate::{__sa_component as component, __sa_query as query};
 
 use crate::attribute::attributes;
+use crate::codes::codes;
 use crate::mad::header_view;
-use crate::{Class, InClass, ManagementClass, NoticeWithGid, SmKey, Status, codes, layout};
+use crate::{Class, InClass, ManagementClass, NoticeWithGid, SmKey, Status, layout};
 
 /// The subnet administration class.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 //! The records that say how to send: to a port, or to a multicast group.
 
 use super::{ComponentMask, Query, Record, component};
+use crate::codes::codes;
 use crate::masks::masks;
-use crate::{Gid, Lid, Mtu, PKey, QKey, Rate, ServiceId, TimeoutExp, codes, layout};
+use crate::{Gid, Lid, Mtu, PKey, QKey, Rate, ServiceId, TimeoutExp, layout};
 
 layout! {
     /// A way from one port to another (IBTA volume 1, 15.2.5.16).

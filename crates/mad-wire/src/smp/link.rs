@@ -4,8 +4,9 @@ use core::fmt;
 use core::str::FromStr;
 
 use super::{Capabilities, Capabilities2, MlnxExtendedPortInfo, PortInfo};
+use crate::codes::codes;
 use crate::masks::masks;
-use crate::{ParseError, Rate, codes};
+use crate::{ParseError, Rate};
 
 codes! {
     /// How many lanes a link uses.

@@ -1,6 +1,7 @@
 //! The attributes of a whole node, and of a subnet manager.
 
-use crate::{Guid, Lid, Oui, SmKey, Text, TimeoutExp, codes, layout};
+use crate::codes::codes;
+use crate::{Guid, Lid, Oui, SmKey, Text, TimeoutExp, layout};
 
 layout! {
     /// What a node calls itself (IBTA volume 1, 14.2.5.2).

@@ -1,9 +1,10 @@
 //! The attributes of a port.
 
 use super::{ExtendedSpeeds, ExtendedSpeeds2, LinkWidth, LinkWidths, MlnxSpeeds, Speeds};
+use crate::codes::codes;
 use crate::ids::hex_ids;
 use crate::masks::masks;
-use crate::{Lid, MKey, Mtu, TimeoutExp, codes, layout};
+use crate::{Lid, MKey, Mtu, TimeoutExp, layout};
 
 layout! {
     /// A port's state and settings (IBTA volume 1, 14.2.5.6). The modifier is the port's number.
