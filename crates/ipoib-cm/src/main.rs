@@ -128,6 +128,7 @@ fn read_peers(args: &Args) -> Result<Neighbours> {
     }
     args.peers.iter().try_for_each(|path| neighbours.add_file(path))?;
     ensure!(!neighbours.0.is_empty(), "there is no peer; give --peer IP=GID or --peers FILE");
+    neighbours.0.iter().for_each(|(ip, link)| tracing::debug!("{ip} is at {link}"));
     Ok(neighbours)
 }
 

@@ -31,7 +31,7 @@ impl Neighbours {
 
     pub(crate) fn add_lines(&mut self, file: &[u8]) -> Result<()> {
         let text = Text::decode(file, MAX_FILE_SIZE)?;
-        text.lines().try_for_each(|(n, line)| self.add(line).context(format!("line {n}")))
+        Ok(text.read_lines(|_, line| self.add(line))?)
     }
 
     /// Adds `IP GID [QPN]`, unless the line is blank.

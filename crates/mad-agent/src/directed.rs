@@ -25,7 +25,7 @@ use mad_wire::smp::DirectedHeader;
 use mad_wire::{Class, DirectedRoute, Lid, Mad};
 
 /// The node that holds the SMP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
     /// A channel adapter or a router. It forwards nothing, even between its own ports.
     Adapter {
@@ -40,7 +40,7 @@ pub enum Node {
 }
 
 /// What to do with the SMP next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub enum Step {
     /// Send it out of this port, to the permissive LID.
@@ -57,7 +57,7 @@ pub enum Step {
 }
 
 /// Why an SMP is dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Discard {
     /// The MAD is of another class.

@@ -49,5 +49,9 @@ pub use path::Path;
 pub use port::{Capabilities, GidEntry, GidKind, Interface, Port, PortState};
 pub use redirect::BadRedirect;
 pub use time::Instant;
-pub use timers::Timers;
+
 pub use transactions::{Patience, TransactionId};
+
+// For madstack's other crates, and no part of the API.
+#[doc(hidden)]
+pub use timers::Timers;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mad_wire::Qpn;
 
 /// The bounds of a [`Dispatcher`](crate::Dispatcher).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Limits {
     /// Transactions in flight on a port's QP0. 2 by default, since SMPs have no flow control.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// Ask it what it can do, never what its link layer is: some virtual functions are InfiniBand
 /// and still have no QP0.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Port {
     /// What identifies the port.
@@ -96,7 +96,7 @@ impl fmt::Display for Port {
 }
 
 /// What a port can do. See the methods of [`Port`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Capabilities {
     /// [`Port::has_smi`].
@@ -120,6 +120,7 @@ impl Capabilities {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
+#[non_exhaustive]
 pub enum PortState {
     /// There is no link.
     #[default]
@@ -188,7 +189,7 @@ impl fmt::Display for GidKind {
 }
 
 /// A network interface.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Interface {
     /// Its index, which a rename does not change.

@@ -13,7 +13,6 @@ use crate::{Address, Instant, Port};
 const LIFETIME: Duration = Duration::from_secs(60);
 /// A full table is emptied, which costs each peer one more round trip.
 const CAPACITY: usize = 65_536;
-const GSI_QKEY: QKey = QKey(0x8001_0000);
 
 /// A redirection that cannot be followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,7 +92,7 @@ impl Redirects {
             return Err(BadRedirect::Nowhere);
         } else if !has_lid && !is_roce {
             return Err(BadRedirect::NeedsPath(gid));
-        } else if qkey != GSI_QKEY && info.redirect_qpn() != Qpn::GSI {
+        } else if qkey != QKey::GSI && info.redirect_qpn() != Qpn::GSI {
             return Err(BadRedirect::QKey(qkey));
         }
         let mut new = *old;

@@ -32,7 +32,7 @@ impl TransactionId {
 }
 
 /// How long a request waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Patience {
     /// The wait after each try. 1 s by default. It rests while an RMPP transfer is under way.

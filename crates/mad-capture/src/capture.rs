@@ -33,7 +33,7 @@ pub struct Capture {
 }
 
 /// What became of the MADs that were given to a [`Capture`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Counts {
     /// In the file.
@@ -67,6 +67,10 @@ impl Capture {
     ///
     /// Only the owner can read a new file, since MADs carry keys and private data. A named pipe
     /// works too, and this waits for its reader.
+    ///
+    /// # Errors
+    ///
+    /// Those of opening and writing the file, and `ResourceBusy` if another capture has it.
     pub fn create(path: impl AsRef<Path>, limit: u64) -> io::Result<Self> {
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
@@ -93,11 +97,13 @@ impl Capture {
     }
 
     /// A transport that records all the MADs that pass through `transport`.
+    #[doc(hidden)]
     pub fn tap(&self, transport: Box<dyn Transport>) -> Box<dyn Transport> {
         Box::new(Tap::new(transport, self.clone()))
     }
 
     /// Adds a MAD, with its time since 1970. It never waits.
+    #[doc(hidden)]
     pub fn record(&self, time: Duration, envelope: Envelope, mad: &Mad) {
         let lost = match self.queue.try_send(Job::Record(time, envelope, *mad)) {
             Ok(()) => return,

@@ -7,7 +7,7 @@ use mad_agent::GidKind;
 use mad_wire::{Gid, Lid, PKey, Qpn};
 
 /// The way that a MAD travelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Envelope {
     /// The kind of packet.

@@ -31,6 +31,7 @@ mod write;
 
 pub use capture::{Capture, Counts};
 pub use envelope::{Endpoint, Envelope};
+pub use mad_agent::GidKind;
 #[cfg(feature = "read")]
 pub use read::{Content, Error, Frame, Packet, Reader, Traffic};
 pub use write::Writer;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use mad_agent::GidKind;
-use mad_wire::{Gid, Mad, Qpn};
+use mad_wire::{Gid, Mad, QKey, Qpn};
 
 use crate::numbers::*;
 use crate::{Endpoint, Envelope};
@@ -14,7 +14,6 @@ use crate::{Endpoint, Envelope};
 const TRANSPORT_SIZE: u16 = (12 + 8 + Mad::SIZE + ICRC_SIZE) as u16;
 const UDP_SIZE: u16 = 8 + TRANSPORT_SIZE;
 const HOP_LIMIT: u8 = 64;
-const GSI_QKEY: u32 = 0x8001_0000;
 
 /// Writes MADs as pcapng, each inside the headers of its [`Envelope`].
 ///
@@ -30,7 +29,7 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     /// No call of [`Self::write`] adds more bytes than this.
-    pub const MOST_PER_MAD: u64 = 512;
+    pub(crate) const MOST_PER_MAD: u64 = 512;
 
     /// Begins a file.
     pub fn new(out: W) -> io::Result<Self> {
@@ -105,7 +104,7 @@ fn packet(time: Duration, envelope: &Envelope, mad: &Mad) -> (u16, Vec<u8>) {
 fn transport(envelope: &Envelope, mad: &Mad) -> Vec<u8> {
     let (from, to) = (envelope.source.qpn, envelope.destination.qpn);
     let first = u32::from(UD_SEND) << 24 | u32::from(envelope.pkey.0);
-    let qkey = if to == Qpn::SMI { 0 } else { GSI_QKEY };
+    let qkey = if to == Qpn::SMI { 0 } else { QKey::GSI.0 };
     let headers = [first, to.get(), 0, qkey, from.get()].map(u32::to_be_bytes);
     [headers.as_flattened(), mad.as_bytes(), &[0; ICRC_SIZE]].concat()
 }

@@ -106,7 +106,7 @@ fn a_cut_anywhere_gives_all_before_it_and_says_where() {
         let (whole, rest) = ((length - 24) / 338, (length - 24) % 338);
         match read(&file[..length]) {
             (read, None) => assert_eq!((read.len(), rest), (whole, 0)),
-            (read, Some(Error::Cut { offset, frames })) => {
+            (read, Some(Error::Cut { offset, frames, .. })) => {
                 assert_eq!([read.len(), frames as _, offset as _], [whole, whole, length - rest]);
             }
             other => panic!("{other:?}"),

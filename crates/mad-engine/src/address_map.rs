@@ -16,10 +16,14 @@ pub struct AddressMap {
 
 /// What is wrong with an address map, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}{cause}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
-pub struct BadAddressMap {
-    line: Option<usize>,
-    cause: String,
+#[error(transparent)]
+pub struct AddressMapError(mad_text::BadFile);
+
+impl AddressMapError {
+    /// The line's number, from 1. `None` if the fault is the whole file's.
+    pub fn line(&self) -> Option<usize> {
+        self.0.line
+    }
 }
 
 impl AddressMap {
@@ -31,13 +35,10 @@ impl AddressMap {
     ///
     /// The file is UTF-8, or UTF-16 with a BOM. Spaces, tabs, commas, semicolons or `=` part the
     /// two, and either may be in quotes. Line endings, blank lines and letter case do not matter.
-    pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, BadAddressMap> {
-        let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE)
-            .map_err(|cause| BadAddressMap { line: None, cause: cause.to_string() })?;
+    pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, AddressMapError> {
+        let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE).map_err(AddressMapError)?;
         let mut map = Self::default();
-        for (number, line) in text.lines() {
-            map.add_line(line).map_err(|cause| BadAddressMap { line: Some(number), cause })?;
-        }
+        text.read_lines(|_, line| map.add_line(line)).map_err(AddressMapError)?;
         Ok(map)
     }
 

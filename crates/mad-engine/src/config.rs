@@ -34,7 +34,7 @@ pub struct Config {
 }
 
 /// Whose CM a stack uses. Other classes always go to the port directly.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Access {
     /// The daemon's, if one is running or is being restarted. Otherwise the stack's own.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mad_agent::Path;
 use mad_cm::{Error, Offer};
-use mad_wire::cm::{Apr, AprStatus, Dreq, Lap, MessageKind, Rej, RejReason, Rep, Rtu, SidrRep};
+use mad_wire::cm::{AprStatus, MessageKind, RejReason};
 use mad_wire::{QKey, Qpn};
 use serde::{Deserialize, Serialize};
 
@@ -37,27 +37,26 @@ pub enum Decision {
 }
 
 impl Decision {
-    /// Checks that the private data fits its message.
+    /// Checks that the private data fits its message. The CM refuses the same, but the caller of a
+    /// daemon must know at once, to keep its handle.
     pub fn check(&self) -> Result<(), Error> {
-        let (message, data, limit) = match self {
-            Self::Accept(offer) => {
-                (MessageKind::Rep, &offer.private_data, Rep::new().private_data().len())
-            }
-            Self::Reject(_, data) => (MessageKind::Rej, data, Rej::new().private_data().len()),
-            Self::Establish(data) => (MessageKind::Rtu, data, Rtu::new().private_data().len()),
-            Self::Disconnect(data, _) => {
-                (MessageKind::Dreq, data, Dreq::new().private_data().len())
-            }
-            Self::LoadPath(_, data) => (MessageKind::Lap, data, Lap::new().private_data().len()),
-            Self::AnswerPath(_, data) => (MessageKind::Apr, data, Apr::new().private_data().len()),
+        let (message, data) = match self {
+            Self::Accept(offer) => (MessageKind::Rep, &offer.private_data),
+            Self::Reject(_, data) => (MessageKind::Rej, data),
+            Self::Establish(data) => (MessageKind::Rtu, data),
+            Self::Disconnect(data, _) => (MessageKind::Dreq, data),
+            Self::LoadPath(_, data) => (MessageKind::Lap, data),
+            Self::AnswerPath(_, data) => (MessageKind::Apr, data),
             Self::AnswerLookup(_, _, data) | Self::RefuseLookup(data) => {
-                (MessageKind::SidrRep, data, SidrRep::new().private_data().len())
+                (MessageKind::SidrRep, data)
             }
             Self::NotifyEstablished | Self::NotifyMigrated => return Ok(()),
         };
-        match data.len() {
-            given if given > limit => Err(Error::PrivateDataTooLong { message, given, limit }),
-            _ => Ok(()),
+        let (given, limit) = (data.len(), message.private_data_size());
+        if given > limit {
+            Err(Error::PrivateDataTooLong { message, given, limit })
+        } else {
+            Ok(())
         }
     }
 }

@@ -1,8 +1,11 @@
 //! One host's MAD stack: the dispatcher, the CM and the finding of paths, on one transport.
 //!
-//! An [`Engine`] has no thread and never waits. Each piece of work that it is given gets a
-//! [`Key`], and whatever comes of it is a [`Notice`] under that key. The `madstack` library turns
-//! keys into handles, and is what a program should link.
+//! This crate is internal to madstack, and programs link `madstack` instead. Only the types that
+//! `madstack` re-exports, which are those documented here, are stable API.
+//!
+//! An `Engine` has no thread and never waits. Each piece of work that it is given gets a `Key`,
+//! and whatever comes of it is a `Notice` under that key. The library turns keys into handles, and
+//! the daemon passes them over its socket.
 //!
 //! ```
 //! use mad_engine::{AddressMap, Target};
@@ -17,23 +20,30 @@
 
 mod address_map;
 mod cause;
-mod cause_format;
-mod choice;
 mod config;
 mod decision;
 mod engine;
-mod holding;
+mod message;
 mod notice;
-mod path_cache;
-mod reports;
+mod port_choice;
+mod sa;
 mod target;
+mod terms;
 
-pub use address_map::{AddressMap, BadAddressMap};
+pub use address_map::{AddressMap, AddressMapError};
 pub use cause::Cause;
-pub use choice::{Need, PortChoice};
 pub use config::{Access, Config};
-pub use decision::Decision;
-pub use engine::{Engine, SavedExchange};
-pub use holding::{Holding, Standing, Upkeep};
-pub use notice::{Arrival, Key, Message, Notice, Terms};
+pub use message::Message;
+pub use port_choice::PortChoice;
 pub use target::Target;
+
+// For the library and the daemon, and no part of the API.
+#[doc(hidden)]
+pub use self::{
+    decision::Decision,
+    engine::{Engine, SavedExchange},
+    notice::{Key, Notice},
+    port_choice::Need,
+    sa::holding::{Holding, Standing, Upkeep},
+    terms::{Arrival, Terms},
+};

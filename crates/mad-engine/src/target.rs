@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::AddressMap;
 
 /// A service, and how to find the port that offers it. A [`SocketAddr`] converts into one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {
     pub(crate) service: Service,
     pub(crate) via: Via,
@@ -22,7 +22,7 @@ pub struct Target {
     pub(crate) source: Option<SocketAddr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Via {
     Ip(Destination),
     Gid(Gid),
@@ -91,6 +91,7 @@ impl Target {
     }
 
     /// The same target by GID, if `map` has its IP address.
+    #[doc(hidden)]
     #[must_use]
     pub fn mapped_by(self, map: &AddressMap) -> Self {
         let Via::Ip(destination) = self.via else { return self };

@@ -34,12 +34,11 @@ mod counters;
 mod discovery;
 mod driver;
 mod problem;
-mod problems;
+
 mod sweep;
 
 pub use counters::{CounterSweep, Reading, Readings};
 pub use discovery::{Discovered, Discovery};
 pub use driver::run;
-pub use problem::{Failure, Place, Problem};
-pub use problems::Problems;
+pub use problem::{Failure, Place, Problem, Problems};
 pub use sweep::{Progress, Request, Sweep, Token};

@@ -2,12 +2,21 @@
 
 use mad_wire::{Lid, Mad};
 
+mod private {
+    pub trait Sealed {}
+
+    impl Sealed for crate::CounterSweep {}
+    impl Sealed for crate::Discovery {}
+}
+
 /// A job of many requests that does no I/O.
 ///
 /// Take requests from [`Self::poll_request`] while your window has room, and give each one's
 /// outcome to [`Self::handle_response`] or [`Self::handle_failure`], in any order, until
 /// [`Self::is_finished`]. Deadlines and retries are the caller's.
-pub trait Sweep {
+///
+/// No type outside this crate can implement it.
+pub trait Sweep: private::Sealed {
     /// What it finds.
     type Report;
 
@@ -35,7 +44,7 @@ pub trait Sweep {
 
 /// Names a request until its outcome is in. A sweep never uses a number twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Token(pub u32);
+pub struct Token(pub(crate) u32);
 
 /// A Get to send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

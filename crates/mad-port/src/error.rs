@@ -12,7 +12,8 @@ use crate::Destination;
 
 /// Why a port cannot be opened, claimed or used. Each message has the cause and the remedy.
 ///
-/// A `port` that is text is the port's label, such as `mlx5_0/1`.
+/// A `port` that is text is the port's label, such as `mlx5_0/1`. Any transport may make these, so
+/// a variant will gain no fields.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message describes it and its fields")]
@@ -144,6 +145,7 @@ impl Error {
     }
 
     /// The counter for a MAD that was not sent because of this.
+    #[doc(hidden)]
     pub const fn drop_reason(&self) -> DropReason {
         match self {
             Self::NoRoute(_) | Self::Unreachable(_) => DropReason::Unreachable,

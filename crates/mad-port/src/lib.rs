@@ -22,4 +22,8 @@ pub use error::Error;
 pub use route::{Destination, IpRoute};
 pub use scheduler::{Driver, Scheduler};
 pub use transport::{Input, Sent, Transport};
-pub use umad::{Interest, Reactor, UmadTransport, kernel_cm_users, list_ports};
+pub use umad::{UmadTransport, list_ports};
+
+// For madstack's other crates, and no part of the API.
+#[doc(hidden)]
+pub use umad::{Interest, Reactor, kernel_cm_users};

@@ -38,7 +38,7 @@ impl fmt::Display for Destination {
 }
 
 /// The way to a [`Destination`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct IpRoute {
     /// On RoCE, the whole path. Over IPoIB it has only the port, the GIDs and the P_Key, and the

@@ -14,6 +14,8 @@ use crate::{Destination, Error, IpRoute, Scheduler};
 ///
 /// A stack calls these from any thread, but one at a time. Whenever [`Self::poll`] has something
 /// new, for whatever reason, the transport has its [`Scheduler`] run the driver.
+///
+/// Any method that is added to this trait or to [`Scheduler`] will have a default.
 pub trait Transport: fmt::Debug + Send + 'static {
     /// The clock and the waiting that go with this transport.
     fn scheduler(&self) -> Arc<dyn Scheduler>;
@@ -52,7 +54,8 @@ pub trait Transport: fmt::Debug + Send + 'static {
 }
 
 /// What became of a MAD that the transport took.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Sent {
     /// The device has it.
     Now,

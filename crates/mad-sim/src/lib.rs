@@ -5,8 +5,9 @@
 //! blocks moves the whole fabric on, and the clock jumps to the next deadline. [`Faults`] lose,
 //! repeat, delay and reorder MADs, and a trace of [`Packet`]s shows what became of each.
 //!
-//! [`Fabric::add_host`] adds a RoCE host. [`Fabric::from_topology`] makes an InfiniBand subnet, with
-//! switches, an SMA and a PMA on each node, and on request a subnet manager and an SA.
+//! [`Fabric::add_host`] adds a RoCE host. [`Fabric::from_topology`] makes an InfiniBand subnet of
+//! a [`topology`], with an SMA and a PMA on each node, and on request a subnet manager and an SA.
+//! The other types in these signatures are in `madstack` and `madstack::wire`.
 //!
 //! ```
 //! use mad_sim::{Fabric, Fate};
@@ -41,6 +42,7 @@ mod world;
 pub use fabric::Fabric;
 pub use faults::Faults;
 pub use host::Host;
+pub use mad_topology as topology;
 pub use tasks::JoinHandle;
 pub use trace::{Fate, Packet};
 pub use transport::SimTransport;

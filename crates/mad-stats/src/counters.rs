@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 
 use mad_wire::PortId;
 use mad_wire::cm::MessageKind;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{DropCounts, DropReason, Histogram, MessageCounts, add_each};
 
@@ -37,7 +37,7 @@ pub struct Counters {
 
 impl Counters {
     /// The counters that are kept for each kind of CM message, by name.
-    pub fn message_groups(&self) -> impl Iterator<Item = (&'static str, &MessageCounts)> {
+    fn message_groups(&self) -> impl Iterator<Item = (&'static str, &MessageCounts)> {
         [
             ("cm_tx_msgs", &self.cm_tx_msgs),
             ("cm_tx_retries", &self.cm_tx_retries),
@@ -84,8 +84,7 @@ impl fmt::Display for Counters {
 }
 
 /// The counters of every port that has had any traffic.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<(PortId, Counters)>", into = "Vec<(PortId, Counters)>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     ports: BTreeMap<PortId, Counters>,
 }
@@ -114,21 +113,23 @@ impl Stats {
     }
 
     /// Counts a MAD that was thrown away, and logs it at debug level.
+    #[doc(hidden)]
     pub fn count_drop(&mut self, port: PortId, reason: DropReason) {
         tracing::debug!(%port, reason = reason.name(), "dropped a MAD");
         self.port_mut(port).drops.0[reason as usize] += 1;
     }
 }
 
-impl From<Vec<(PortId, Counters)>> for Stats {
-    fn from(ports: Vec<(PortId, Counters)>) -> Self {
-        Self { ports: ports.into_iter().collect() }
+/// A list of pairs, since the keys of a JSON object must be strings.
+impl Serialize for Stats {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&self.ports)
     }
 }
 
-impl From<Stats> for Vec<(PortId, Counters)> {
-    fn from(stats: Stats) -> Self {
-        stats.ports.into_iter().collect()
+impl<'de> Deserialize<'de> for Stats {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { ports: Vec::deserialize(deserializer)?.into_iter().collect() })
     }
 }
 

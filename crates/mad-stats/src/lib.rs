@@ -11,8 +11,8 @@
 //!
 //! let (mut stats, port) = (Stats::default(), PortId::default());
 //! stats.port_mut(port).cm_tx_msgs[MessageKind::Req] += 1;
-//! stats.count_drop(port, DropReason::Malformed);
-//! assert_eq!(stats.total().drops[DropReason::Malformed], 1);
+//! assert_eq!(stats.total().cm_tx_msgs.total(), 1);
+//! assert_eq!(stats.port(port).drops[DropReason::Malformed], 0);
 //! println!("{}", stats.total());
 //! ```
 #![forbid(unsafe_code)]

@@ -1,5 +1,7 @@
 //! Text files as people save them.
 //!
+//! This crate is internal to madstack: none of it is stable API.
+//!
 //! Each reader of a text file takes its lines from a [`Text`], so all of them accept the same
 //! encodings and line endings. Lists of addresses also share [`words`] and [`gid`].
 //!
@@ -9,11 +11,12 @@
 //! let words: Vec<_> = mad_text::words(line).collect();
 //! assert_eq!((number, &words[..]), (2, &["10.0.0.7", "fe80::7"][..]));
 //! assert_eq!(mad_text::gid(words[1]), mad_text::gid("0x0000000000000007"));
-//! # Ok::<(), mad_text::NotText>(())
+//! # Ok::<(), mad_text::BadFile>(())
 //! ```
 #![forbid(unsafe_code)]
 
 use std::borrow::Cow;
+use std::fmt::{self, Display};
 
 use mad_wire::{Gid, Guid};
 
@@ -21,33 +24,63 @@ use mad_wire::{Gid, Guid};
 #[derive(Clone, Debug)]
 pub struct Text<'a>(Cow<'a, str>);
 
-/// Why a file is refused as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum NotText {
-    /// It has more bytes than this.
-    #[error("such a file is at most {} MiB", .0 >> 20)]
-    TooLarge(usize),
-    /// It has NUL bytes.
-    #[error("the file has NUL bytes: it is binary, or UTF-16 without a BOM; save it as UTF-8")]
-    Binary,
+/// What is wrong with a file, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadFile {
+    /// The line's number, from 1. `None` if the fault is the whole file's.
+    pub line: Option<usize>,
+    cause: String,
 }
+
+impl BadFile {
+    /// A fault of the whole file.
+    pub fn whole(cause: impl Display) -> Self {
+        Self { line: None, cause: cause.to_string() }
+    }
+
+    /// A fault of one line.
+    pub fn at(line: usize, cause: impl Display) -> Self {
+        Self { line: Some(line), cause: cause.to_string() }
+    }
+}
+
+impl Display for BadFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.line.iter().try_for_each(|line| write!(f, "line {line}: "))?;
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for BadFile {}
 
 impl<'a> Text<'a> {
     /// Takes up to `limit` bytes, a whole number of MiB, of UTF-8 or of UTF-16 with a BOM.
     ///
     /// What is not valid becomes U+FFFD, so a comment in another encoding does no harm.
-    pub fn decode(file: &'a [u8], limit: usize) -> Result<Self, NotText> {
+    pub fn decode(file: &'a [u8], limit: usize) -> Result<Self, BadFile> {
         if file.len() > limit {
-            return Err(NotText::TooLarge(limit));
+            return Err(BadFile::whole(format!("such a file is at most {} MiB", limit >> 20)));
         }
         let (text, ..) = encoding_rs::UTF_8.decode(file);
-        if text.contains('\0') { Err(NotText::Binary) } else { Ok(Self(text)) }
+        if text.contains('\0') {
+            return Err(BadFile::whole(
+                "the file has NUL bytes: it is binary, or UTF-16 without a BOM; save it as UTF-8",
+            ));
+        }
+        Ok(Self(text))
     }
 
     /// Each line with its number, from 1. A line ends with CR, or with LF after any number of CRs.
     pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
         (1..).zip(self.0.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')))
+    }
+
+    /// Gives `take` each line with its number, until it refuses one.
+    pub fn read_lines<'s, E: Display>(
+        &'s self,
+        mut take: impl FnMut(usize, &'s str) -> Result<(), E>,
+    ) -> Result<(), BadFile> {
+        self.lines().try_for_each(|(n, line)| take(n, line).map_err(|cause| BadFile::at(n, cause)))
     }
 }
 

@@ -11,7 +11,7 @@ const FIRST_SWITCH: u64 = 0x0200_0002_0000_0000;
 
 impl Topology {
     /// The largest radix whose fat tree a subnet has LIDs for.
-    pub const MAX_RADIX: u8 = 56;
+    pub(crate) const MAX_RADIX: u8 = 56;
 
     /// A full tree of three levels, of switches with `radix` ports, with 4x EDR links and no LIDs.
     ///
@@ -19,6 +19,10 @@ impl Topology {
     /// at 32. They are described as `host-POD-LEAF-N`, `leaf-POD-N`, `spine-POD-N` and
     /// `core-SPINE-N`. The low ports of a switch face down. The origin is `host-0-0-0`, whose ID
     /// in the text, and so for ibsim's `SIM_HOST`, is `H-0200000100000000`.
+    ///
+    /// # Errors
+    ///
+    /// [`BuildError::BadRadix`], unless `radix` is even and from 2 to 56.
     pub fn fat_tree(radix: u8) -> Result<Self, BuildError> {
         if !radix.is_multiple_of(2) || !(2..=Self::MAX_RADIX).contains(&radix) {
             return Err(BuildError::BadRadix(radix));

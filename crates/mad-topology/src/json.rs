@@ -1,7 +1,7 @@
 //! The JSON form. Nodes are converted one at a time, so a large fabric is never copied.
 
 use mad_wire::smp::{LinkSpeed, LinkWidth};
-use mad_wire::{Guid, Value};
+use mad_wire::{Guid, Oui, Text};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
@@ -41,9 +41,9 @@ impl Serialize for Nodes<'_> {
 struct JsonNode<'a> {
     kind: &'static str,
     guid: Guid,
-    description: Value<'a>,
+    description: &'a Text<64>,
     system_image_guid: Guid,
-    vendor_id: u32,
+    vendor_id: Oui,
     device_id: u16,
     port_count: u8,
     enhanced_port0: bool,
@@ -76,7 +76,7 @@ impl Topology {
         JsonNode {
             kind: node.kind().name(),
             guid: node.guid(),
-            description: Value::Text(node.description.as_bytes()),
+            description: &node.description,
             system_image_guid: node.system_image_guid,
             vendor_id: node.vendor_id,
             device_id: node.device_id,

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use mad_wire::smp::{LinkSpeed, LinkWidth, NodeType};
-use mad_wire::{Guid, Lid, Text};
+use mad_wire::{Guid, Lid, Oui, Text};
 
 /// A node's place in one [`Topology`](crate::Topology).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,8 +79,8 @@ pub struct Node {
     pub(crate) ports: Box<[Port]>,
     /// Shared by the nodes of one chassis or host. Zero if it has none.
     pub system_image_guid: Guid,
-    /// The vendor's OUI, of 24 bits.
-    pub vendor_id: u32,
+    /// The vendor.
+    pub vendor_id: Oui,
     /// The vendor's number for the device.
     pub device_id: u16,
     /// What the node calls itself. It can be any bytes.
@@ -96,7 +96,7 @@ impl Node {
             guid,
             ports: vec![Port::default(); usize::from(port_count) + 1].into(),
             system_image_guid: Guid(0),
-            vendor_id: 0,
+            vendor_id: Oui::default(),
             device_id: 0,
             description: Text([0; 64]),
             enhanced_port0: false,

@@ -102,7 +102,11 @@ impl Topology {
         self.origin
     }
 
-    /// Records the port from which the fabric was discovered. Panics if there is no such port.
+    /// Records the port from which the fabric was discovered.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such port.
     pub fn set_origin(&mut self, port: PortRef) {
         assert!(self[port.node].port(port.number).is_some(), "the origin must exist");
         self.origin = Some(port);

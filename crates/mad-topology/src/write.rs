@@ -31,7 +31,7 @@ impl Display for Topology {
 }
 
 fn write_heading(f: &mut Formatter<'_>, node: &Node) -> fmt::Result {
-    writeln!(f, "\nvendid={:#x}\ndevid={:#x}", node.vendor_id, node.device_id)?;
+    writeln!(f, "\nvendid={:#x}\ndevid={:#x}", node.vendor_id.get(), node.device_id)?;
     if node.system_image_guid.0 != 0 {
         writeln!(f, "sysimgguid={:#x}", node.system_image_guid.0)?;
     }

@@ -42,7 +42,7 @@ impl fmt::Display for Completion {
 }
 
 /// The kinds of work request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Work {
     /// A message to the peer.

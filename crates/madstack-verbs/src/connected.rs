@@ -19,6 +19,10 @@ pub struct Rc;
 
 impl QueuePair<Rc> {
     /// A queue pair that takes receives, and is ready to connect or to accept.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Limit`] if `depth` is more than the device has.
     pub fn rc(device: &Device, depth: Depth) -> Result<Self> {
         let new = Self::new(device, sys::IBV_QPT_RC, depth, Rc)?;
         new.queues.apply([Transition::early_init(device.port().number, 0)])?;
@@ -38,6 +42,11 @@ impl QueuePair<Rc> {
 
     /// Asks for a connection with [`Self::offer`], or a [`Connect`] made from it. When the reply
     /// comes, it takes the queue pair to RTS, and only then sends the RTU.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Cm`] with those of [`madstack::Stack::connect`], and [`Error::Mismatch`] if the
+    /// offer or the path does not suit this queue pair.
     pub fn connect(
         &self,
         target: impl Into<Target>,
@@ -77,6 +86,11 @@ impl QueuePair<Rc> {
     }
 
     /// Sends the message in `buffer`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Limit`] if there is no [room](Self::room), and [`Error::Mismatch`] if the buffer is
+    /// of another [`Device`]. A failure on the way comes in the completion.
     pub fn send(&mut self, id: u64, buffer: Buffer) -> Result<()> {
         let request = sys::ibv_send_wr { opcode: sys::IBV_WR_SEND, ..Default::default() };
         self.post(id, buffer, request, None)
@@ -139,6 +153,7 @@ impl Drop for Running {
 /// Whoever ends it, the queue pair is stopped before our DREQ or DREP leaves, whether or not
 /// anyone waits for that. The queue pair's number stays taken until timewait is over.
 #[derive(Debug)]
+#[must_use = "dropping this disconnects"]
 pub struct Connection {
     // Fields are dropped in this order.
     running: Running,
@@ -175,7 +190,12 @@ impl Connection {
         self.cm.confirmation()
     }
 
-    /// The peer's address and port, if the connection was asked for by those.
+    /// Our address and port, if the connection was asked for by those.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.cm.local_addr()
+    }
+
+    /// The peer's.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         self.cm.peer_addr()
     }

@@ -35,7 +35,7 @@ impl Context {
         }
     }
 
-    /// The context, for calls of [`sys`]. It is closed when this is dropped.
+    /// The `struct ibv_context`, to be cast for another binding. It is closed when this is dropped.
     pub const fn as_ptr(&self) -> *mut sys::ibv_context {
         self.0.as_ptr()
     }
@@ -49,7 +49,7 @@ impl Context {
     }
 
     /// The state and limits of one of its ports.
-    pub fn port_attributes(&self, number: u8) -> Result<sys::ibv_port_attr> {
+    pub(crate) fn port_attributes(&self, number: u8) -> Result<sys::ibv_port_attr> {
         let mut attributes = sys::ibv_port_attr::default();
         // SAFETY: the context is open, and the attributes are ours to be written.
         let status = unsafe { sys::ibv_query_port(self.as_ptr(), number, &raw mut attributes) };

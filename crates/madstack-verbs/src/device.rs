@@ -44,6 +44,11 @@ impl Drop for Domain {
 
 impl Device {
     /// Opens the device of `port`. A listener finds that in the `path` of each request.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDevice`](crate::Error::NoDevice) if libibverbs does not list it, as on a
+    /// simulated host.
     pub fn open(stack: &Stack, port: PortId) -> Result<Self> {
         let context = Arc::new(Context::open(port.guid)?);
         let limits = context.attributes()?;
@@ -93,6 +98,8 @@ impl PartialEq for Device {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
+
+impl Eq for Device {}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,25 +3,34 @@
 //! Open a [`Device`], make a [`QueuePair`], give it [`Buffer`]s to receive into, and
 //! [connect](QueuePair::connect), [accept](QueuePair::accept) or [look up](QueuePair::lookup).
 //!
-//! ```no_run
+//! On a real host the stack comes from `Stack::open`. A simulated one has paths but no queue pairs,
+//! so there this gets as far as the device.
+//!
+//! ```
 //! use std::net::SocketAddr;
 //! use std::time::Duration;
 //!
 //! use madstack::Stack;
-//! use madstack_verbs::{Buffer, Depth, Device, QueuePair};
+//! use madstack_verbs::{Buffer, Depth, Device, Error, QueuePair};
 //!
-//! let server: SocketAddr = "192.0.2.1:7471".parse()?;
-//! let device = Device::toward(&Stack::open()?, server).wait()?;
-//! let mut qp = QueuePair::rc(&device, Depth::new(1, 1))?;
-//! qp.receive(1, Buffer::new(&device, 4096)?)?;
-//! let connection = qp.connect(server, qp.offer()).wait()?;
+//! fn greet(stack: &Stack, server: SocketAddr) -> Result<(), Error> {
+//!     let device = Device::toward(stack, server).wait()?;
+//!     let mut qp = QueuePair::rc(&device, Depth::new(1, 1))?;
+//!     qp.receive(1, Buffer::new(&device, 4096)?)?;
+//!     let connection = qp.connect(server, qp.offer()).wait()?;
 //!
-//! qp.send(2, Buffer::copy_of(&device, b"hello")?)?;
-//! while let Some(completion) = qp.wait(Duration::from_secs(1))? {
-//!     println!("{completion}");
+//!     qp.send(2, Buffer::copy_of(&device, b"hello")?)?;
+//!     while let Some(completion) = qp.wait(Duration::from_secs(1))? {
+//!         println!("{completion}");
+//!     }
+//!     connection.disconnect().wait();
+//!     Ok(())
 //! }
-//! connection.disconnect().wait();
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//!
+//! let host = mad_sim::Fabric::new(1).add_host("host");
+//! let outcome = greet(&Stack::open_on(host.transport())?, (host.ipv4(), 7471).into());
+//! assert!(matches!(outcome, Err(Error::NoDevice(_))));
+//! # Ok::<(), Error>(())
 //! ```
 //!
 //! # Memory
@@ -32,8 +41,8 @@
 //!
 //! # With queue pairs of your own
 //!
-//! For shared receive queues, RDMA reads, UC or XRC, make the queue pair with [`sys`] or another
-//! binding. [`Context`] finds a port's device, and [`Transition`] gives each step's attributes:
+//! For shared receive queues, RDMA reads, UC or XRC, make the queue pair with another binding.
+//! [`Context`] finds a port's device, and [`Transition`] gives each step's attributes:
 //!
 //! ```
 //! # use madstack::{Offer, Qpn, Stack};
@@ -55,7 +64,7 @@
 //! # Why the binding is our own
 //!
 //! A connection manager needs some forty calls of an ABI that does not change. sideway, a well-kept
-//! binding, needs cmake and libclang and builds rdma-core first. [`sys`] needs only the system's
+//! binding, needs cmake and libclang and builds rdma-core first. Ours needs only the system's
 //! libibverbs, and a test has the C compiler check its layouts and constants against the header.
 #![allow(unsafe_code, reason = "this crate crosses the ABI of libibverbs")]
 
@@ -81,3 +90,8 @@ pub use error::{Error, Result};
 pub use memory::{Buffer, Region, RemoteMemory};
 pub use queue_pair::{Depth, QueuePair};
 pub use transition::{Side, Transition, address_vector};
+
+/// The examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/ulps.md")]
+struct Manual;

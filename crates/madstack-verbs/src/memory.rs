@@ -176,7 +176,7 @@ impl fmt::Debug for Region {
 }
 
 /// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RemoteMemory {
     /// Its address.
     pub address: u64,

@@ -19,7 +19,7 @@ const SEND_QUEUE: u64 = 0;
 const RECEIVE_QUEUE: u64 = 1;
 
 /// How many work requests can be under way at once, until their completions are taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Depth {
     /// Sends and RDMA writes.
@@ -92,6 +92,11 @@ impl<Kind> QueuePair<Kind> {
 
     /// Offers the whole capacity of `buffer` for a message. Do so before connecting, since the
     /// peer may send at once.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Limit`] if there is no [room](Self::room), and [`Error::Mismatch`] if the buffer is
+    /// of another [`Device`].
     pub fn receive(&mut self, id: u64, buffer: Buffer) -> Result<()> {
         self.check(&buffer, "receives under way", self.receives.len(), self.depth.receives)?;
         let mut span = buffer.to_receive(self.header_size);

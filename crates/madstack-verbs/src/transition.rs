@@ -30,7 +30,7 @@ pub fn address_vector(address: &Address, rate: Rate) -> ibv_ah_attr {
 }
 
 /// Which end of a connection a queue pair is. Only XRC's two ends take different attributes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     /// It sent the REQ. In XRC it is the initiator, which only sends.
     Requester,
@@ -40,6 +40,7 @@ pub enum Side {
 
 /// One call of `ibv_modify_qp`, with the attributes that Linux's CM would name for it.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Transition {
     /// The values.
     pub attr: ibv_qp_attr,
@@ -126,7 +127,7 @@ impl Transition {
     ///
     /// # Safety
     ///
-    /// `qp` is a live queue pair.
+    /// `qp` is a live `struct ibv_qp`. Cast that of another binding.
     pub unsafe fn apply(mut self, qp: *mut ibv_qp) -> Result<()> {
         let asked = match (self.mask & IBV_QP_STATE != 0).then_some(self.attr.qp_state) {
             Some(IBV_QPS_INIT) => "take the queue pair to INIT",

@@ -11,8 +11,8 @@ use madstack_protocol::Request;
 
 use crate::Stack;
 use crate::daemon::Link;
+use crate::driver::Shared;
 use crate::mailbox::Mailbox;
-use crate::shared::Shared;
 use crate::ticket::{Home, Ticket};
 
 /// What all clones and handles of a stack share. The driver holds [`Shared`] but not this, so

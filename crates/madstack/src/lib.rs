@@ -54,20 +54,29 @@
 //! A [`Client`] sends SMPs and the requests of any other class, and a [`Server`] answers them.
 //! Neither needs the CM class, so both work while the kernel's `ib_cm` is loaded.
 //! So does [`Sa`], the client of the subnet administrator.
+//!
+//! # Stability
+//!
+//! Every type in these signatures can be named from this crate, so a ULP depends on no other.
+//! [`wire`] has the layouts and codes. What these pages show is the API; items that they hide are
+//! for madstack's own crates, and may change in any release. Most structs and enums may gain
+//! fields and variants, so start from a constructor or from `Default`, and then set fields.
 #![forbid(unsafe_code)]
 
 mod backend;
 mod cm;
 pub mod daemon;
+mod driver;
 mod error;
 mod mad;
 mod mailbox;
 mod pending;
 mod sa;
 mod selector;
-mod shared;
+
 mod stack;
 mod ticket;
+pub mod transport;
 
 pub use cm::{
     Binding, Connection, Incoming, IncomingLookup, Listener, LookupListener, MadeUpQpns, Notifier,
@@ -76,17 +85,18 @@ pub use cm::{
 pub use error::{Error, Result, Returned};
 pub use mad::{Client, Inbound, Peer, Server, SmMark};
 pub use mad_agent::{
-    Address, Body, Failure, GidEntry, GidKind, Grh, Instant, Limits, Path, Patience, Port,
-    PortState, Refused, Registration,
+    Address, BadRedirect, Body, Capabilities, Failure, GidEntry, GidKind, Grh, Instant, Interface,
+    Limits, Path, Patience, Port, PortState, Refused, Registration, Taken,
 };
 pub use mad_capture::{Capture, Counts as CaptureCounts};
 pub use mad_cm::{
-    Config as CmConfig, Confirmation, Connect, Ece, End, Error as CmError, Found, IpEndpoints,
-    Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes, QpPath, Rejection,
-    Remote, Request, Route, Service, Silence, Tables, TimerProfile, Timing, Transport,
+    Config as CmConfig, Confirmation, Connect, Ece, End, Error as CmError, Found, Init as QpInit,
+    IpEndpoints, Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes,
+    QpPath, Rejection, Remote, Request, Route, Rtr as QpRtr, Rts as QpRts, Service, Silence,
+    State as CmState, Tables, TimerProfile, Timing, Transport,
 };
 pub use mad_engine::{
-    Access, AddressMap, BadAddressMap, Cause, Config, Message, PortChoice, Target,
+    Access, AddressMap, AddressMapError, Cause, Config, Message, PortChoice, Target,
 };
 pub use mad_port::Error as PortError;
 pub use mad_stats as stats;
@@ -97,3 +107,12 @@ pub use pending::Pending;
 pub use sa::{Held, Sa, Subscription, Table};
 pub use selector::Selector;
 pub use stack::Stack;
+
+/// The examples in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../docs/simulator.md")]
+    struct Simulator;
+    #[doc = include_str!("../../../docs/management.md")]
+    struct Management;
+}

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::mem::discriminant;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -79,8 +78,8 @@ impl Inbox {
             Notice::Closed(end) => return self.end = Some(end),
             Notice::Done => return,
             // Only the latest counts, so a peer cannot pile them up.
-            Notice::PathProposed(_) | Notice::PortChanged(_) => {
-                self.take(|earlier| discriminant(earlier) == discriminant(&notice));
+            Notice::PathProposed(_) => {
+                self.take(|earlier| matches!(earlier, Notice::PathProposed(_)));
             }
             // A request that was given up has left the backlog, so nothing else bounds them.
             _ if child.is_some() && self.letters.len() > self.prune_at => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use mad_agent::{Instant, Limits, Path, Port};
 use mad_cm::{Route, Tables};
-use mad_engine::{Cause, Config, Engine, Notice, Target};
+use mad_engine::{Config, Engine, Notice, Target};
 
 use mad_port::UmadTransport;
 use mad_stats::Stats;
@@ -15,6 +15,7 @@ use mad_wire::PortId;
 
 use crate::backend::Backend;
 use crate::daemon::Link;
+use crate::ticket::cause_in;
 use crate::{Error, Pending, Result};
 
 /// The MAD layer and the CM on all ports of this host. Clones are the same stack.
@@ -32,6 +33,12 @@ impl Stack {
     }
 
     /// Joins the daemon or opens this host's ports, as [`Config::access`] says.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::Port`](crate::Cause::Port) if the host has no RDMA device or no `ib_umad`.
+    /// [`Cause::NoDaemon`](crate::Cause::NoDaemon) if a daemon is insisted on and none runs, and
+    /// [`Cause::DaemonAway`](crate::Cause::DaemonAway) if one has gone and no successor comes.
     pub fn open_with(config: Config) -> Result<Self> {
         if let Some(link) =
             Link::open(&config).map_err(|cause| Error::new("join the daemon", cause))?
@@ -183,11 +190,6 @@ impl Stack {
         });
         output
     }
-}
-
-/// Why a wait did not give the notice that it was for.
-pub(crate) fn cause_in(outcome: Result<Notice, Cause>) -> Cause {
-    outcome.err().unwrap_or(Cause::Closed)
 }
 
 impl fmt::Debug for Stack {

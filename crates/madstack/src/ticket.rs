@@ -72,6 +72,11 @@ pub(crate) fn next_or_cause(
     }
 }
 
+/// Why a wait did not give the notice that it was for.
+pub(crate) fn cause_in(outcome: Result<Notice, Cause>) -> Cause {
+    outcome.err().unwrap_or(Cause::Closed)
+}
+
 impl Drop for Ticket {
     fn drop(&mut self) {
         let (key, is_over) = (self.key, self.mailbox.lock().is_over);

@@ -56,7 +56,7 @@ fn main() -> Result<()> {
         Deed::Accept { address, qpn } => {
             let listener = stack()?.listen(address)?;
             println!("listening");
-            listener.next().wait()?.accept(offer(qpn))?.wait()?;
+            drop(listener.next().wait()?.accept(offer(qpn))?.wait()?);
         }
         Deed::LowSource { peer } => {
             let stack = stack()?;

@@ -1,5 +1,6 @@
 //! One MAD as a hex dump, however it was pasted.
 
+use mad_text::Text;
 use mad_wire::{Mad, MadHeader};
 
 use super::dissect::{self, LINK_COOKED, LINK_COOKED_V2, LINK_INFINIBAND, LINK_RAW_IP};
@@ -16,14 +17,10 @@ pub(super) fn read(file: &[u8]) -> Result<Packet, Error> {
     if file.len() == Mad::SIZE && file[0] == MadHeader::BASE_VERSION {
         return packet(file).map_err(Error::BadDump);
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(file);
-    if text.contains('\0') {
-        return Err(Error::UnknownFormat);
-    }
+    let text = Text::decode(file, usize::MAX).or(Err(Error::UnknownFormat))?;
     if file.len() > LIMIT {
         return Err(Error::BadDump("it is over 64 KiB; `text2pcap` converts long dumps".into()));
     }
-    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "");
     let rows: Vec<_> = numbered(&text).filter_map(|(line, text)| Row::parse(line, text)).collect();
     let bytes = match rows.iter().position(|row| row.is_surely_one) {
         Some(first) => join_rows(&rows[first..]),
@@ -32,8 +29,10 @@ pub(super) fn read(file: &[u8]) -> Result<Packet, Error> {
     bytes.and_then(|bytes| packet(&bytes)).map_err(Error::BadDump)
 }
 
-fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
+fn numbered<'a>(text: &'a Text<'_>) -> impl Iterator<Item = (usize, &'a str)> {
+    let is_blank = |c: char| c.is_whitespace() || c == '\u{feff}';
+    let trimmed = text.lines().map(move |(number, line)| (number, line.trim_matches(is_blank)));
+    trimmed.filter(|(_, line)| !line.is_empty())
 }
 
 /// Takes a bare MAD, or the whole packet, which is what Wireshark copies.
@@ -182,7 +181,7 @@ fn join_rows_in(rows: &[Row<'_>], radix: u32) -> Result<Vec<u8>, String> {
 }
 
 /// Reads bare digits, and the arrays and strings of programming languages.
-fn without_offsets(text: &str) -> Result<Vec<u8>, String> {
+fn without_offsets(text: &Text<'_>) -> Result<Vec<u8>, String> {
     let (mut bytes, mut stray) = (Vec::new(), None);
     for (number, line) in numbered(text) {
         let code = ["/*", "//", "#"].iter().fold(line, |line, comment| {

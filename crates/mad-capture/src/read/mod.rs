@@ -37,9 +37,11 @@ pub enum Error {
     BadDump(String),
 
     #[error("it is cut short in the record at byte {offset}, after frame {frames}")]
+    #[non_exhaustive]
     Cut { offset: u64, frames: u64 },
 
     #[error("it is damaged in the record at byte {offset}, after frame {frames}: {cause}")]
+    #[non_exhaustive]
     Damaged { offset: u64, frames: u64, cause: &'static str },
 }
 
@@ -60,6 +62,10 @@ enum State {
 
 impl<'a> Reader<'a> {
     /// Tells the format from the first bytes.
+    ///
+    /// # Errors
+    ///
+    /// If the source cannot be read, is empty or is of no known format, or is a bad hex dump.
     pub fn new(source: impl Read + 'a) -> Result<Self, Error> {
         let mut input = Input::new(source);
         if input.peek(2)? == b"\x1f\x8b" {

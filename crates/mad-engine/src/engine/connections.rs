@@ -1,17 +1,14 @@
 //! The CM's calls and events, under keys.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use mad_agent::Transmit;
-use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Serves, Service, State};
+use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Service, State};
 use mad_wire::cm::{Message, RejReason};
-use mad_wire::{CommId, PortId, Qpn};
+use mad_wire::{CommId, Qpn};
 
 use super::routing::Purpose;
 use super::{Engine, Job};
-use crate::path_cache::Question;
-use crate::target::{for_datagrams, stands_for_any};
-use crate::{Arrival, Cause, Decision, Key, Need, Notice, PortChoice, Target, Terms};
+use crate::sa::path_cache::Question;
+use crate::{Arrival, Cause, Decision, Key, Notice, Target, Terms};
 
 /// What a requester asked for.
 #[derive(Debug)]
@@ -21,83 +18,15 @@ pub(super) struct Asked {
 }
 
 impl Engine {
-    /// Listens on every port, also on those that appear later. Returns the service with an
-    /// ephemeral port in place of port 0.
-    pub fn listen(
-        &mut self,
-        service: Service,
-        serves: Serves,
-        backlog: usize,
-    ) -> Result<(Key, Service), Cause> {
-        let mut service = if serves == Serves::Lookups { for_datagrams(service) } else { service };
-        if let Service::Ip(_, address) = &mut service
-            && stands_for_any(address.ip())
-        {
-            let is_ipv4 = address.ip().to_canonical().is_ipv4();
-            address.set_ip(if is_ipv4 {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            });
-        }
-        self.claim_ports_for(service)?;
-        self.add_listener(service, serves, backlog)
-    }
-
-    pub(super) fn add_listener(
-        &mut self,
-        service: Service,
-        serves: Serves,
-        backlog: usize,
-    ) -> Result<(Key, Service), Cause> {
-        let (id, service) = self.cm.listen(service, serves, backlog)?;
-        let key = self.begin(Job::Listener(id, bound_ip(service)));
-        self.by_listener.insert(id, key);
-        self.on_new_listener();
-        Ok((key, service))
-    }
-
-    /// Has a listener that served [`Serves::Nothing`] take requests.
-    pub fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
-        if let Some(&Job::Listener(id, _)) = self.jobs.get(&key) {
-            self.cm.start_serving(id, serves, backlog);
-            self.on_new_listener();
-        }
-    }
-
-    /// Claims each port that can be claimed. Fails if none that could get the requests can.
-    fn claim_ports_for(&mut self, service: Service) -> Result<(), Cause> {
-        PortChoice::ANY.pick(&self.ports, Need::Gsi)?;
-        let ip = bound_ip(service);
-        let wanted = self.ports.iter().filter(|port| self.can_serve(port, ip));
-        let wanted: Vec<PortId> = wanted.map(|port| port.id).collect();
-        if let (Some(ip), true) = (ip, wanted.is_empty()) {
-            return Err(Cause::NotLocal(ip));
-        }
-        let refusals: Vec<Cause> =
-            wanted.iter().filter_map(|&id| self.claim_cm(id).err()).collect();
-        match refusals.first() {
-            Some(cause) if refusals.len() == wanted.len() => Err(cause.clone()),
-            _ => {
-                refusals
-                    .iter()
-                    .for_each(|cause| tracing::warn!("{service} misses a port: {cause}"));
-                Ok(())
-            }
-        }
-    }
-
     /// Asks for a connection. [`Notice::Replied`], [`Notice::Closed`] or [`Notice::Failed`] follows.
     pub fn connect(&mut self, target: Target, connect: Connect) -> Key {
-        let checked = connect.check(target.service);
-        self.begin_routing(target, Purpose::Connect(connect), checked)
+        self.begin_routing(target, Purpose::Connect(connect))
     }
 
     /// Asks for a service's datagram queue pair. [`Notice::Found`], [`Notice::Closed`] or
     /// [`Notice::Failed`] follows.
     pub fn lookup(&mut self, target: Target, lookup: Lookup) -> Key {
-        let checked = lookup.check(target.service);
-        self.begin_routing(target.for_datagrams(), Purpose::Lookup(lookup), checked)
+        self.begin_routing(target.for_datagrams(), Purpose::Lookup(lookup))
     }
 
     /// Hands work that has found its route to the CM.
@@ -184,11 +113,13 @@ impl Engine {
                 (generous.responder_resources, generous.initiator_depth) = (u8::MAX, u8::MAX);
                 let Ok(most) = self.cm.qp_attributes_if_accepted(id, &generous) else { return };
                 let (listener, arrival) = (request.listener, Arrival { request: *request, most });
-                return self.offer(id, listener, |key| Notice::Requested(key, Box::new(arrival)));
+                return self
+                    .tell_listener(id, listener, |key| Notice::Requested(key, Box::new(arrival)));
             }
             EventKind::LookupRequested(request) => {
-                return self
-                    .offer(id, request.listener, |key| Notice::LookupRequested(key, request));
+                return self.tell_listener(id, request.listener, |key| {
+                    Notice::LookupRequested(key, request)
+                });
             }
             EventKind::Replied(remote) => {
                 let peer = self.take_asked(id).and_then(|asked| asked.service.socket_addr());
@@ -219,16 +150,6 @@ impl Engine {
         }
     }
 
-    /// Gives a new request a key, and tells its listener.
-    fn offer(&mut self, id: CommId, to: mad_cm::ListenerId, notice: impl FnOnce(Key) -> Notice) {
-        let Some(&listener) = self.by_listener.get(&to) else {
-            return self.cm.abandon(self.now, id);
-        };
-        let key = self.begin(Job::Exchange(id, None));
-        self.by_comm_id.insert(id, key);
-        self.notices.push_back((listener, notice(key)));
-    }
-
     fn take_asked(&mut self, id: CommId) -> Option<Box<Asked>> {
         match self.jobs.get_mut(self.by_comm_id.get(&id)?)? {
             Job::Exchange(_, asked) => asked.take(),
@@ -250,11 +171,6 @@ impl Engine {
             self.cm.abandon(self.now, id);
         }
     }
-}
-
-fn bound_ip(service: Service) -> Option<IpAddr> {
-    let ip = service.socket_addr()?.ip().to_canonical();
-    (!ip.is_unspecified()).then_some(ip)
 }
 
 fn casts_doubt_on_path(end: &End) -> bool {

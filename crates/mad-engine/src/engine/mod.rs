@@ -1,13 +1,19 @@
 //! The engine's tables, and the loop that joins its parts.
+//!
+//! A MAD goes from `on_input` to the dispatcher, and from there by `transactions` to a client, a
+//! server or the CM. The CM's events become notices in `connections`. A request goes the other way:
+//! by `routing`, and on InfiniBand `path_queries`, to `connections`, and `pump` sends it.
 
 mod connections;
-mod early;
 mod handover;
-mod holdings;
-mod owners;
+mod listeners;
+mod path_queries;
 mod ports;
+mod qpn_owners;
+mod relisten;
 mod routing;
 mod transactions;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
@@ -24,9 +30,9 @@ use mad_stats::{DropReason, Stats};
 use mad_wire::{CommId, PortId};
 
 pub use self::handover::SavedExchange;
-use self::owners::Owners;
+use self::qpn_owners::Owners;
 use self::routing::Routing;
-use crate::path_cache::{PathCache, Question};
+use crate::sa::path_cache::{PathCache, Question};
 use crate::{AddressMap, Cause, Config, Key, Notice, PortChoice};
 
 /// The most inputs that one turn takes, so that timers and callers get theirs in a flood.
@@ -45,8 +51,8 @@ pub struct Engine {
     mode: Mode,
     address_map: AddressMap,
     paths: PathCache,
-    holdings: holdings::Holdings,
-    early: early::EarlyRequests,
+    holdings: upkeep::Holdings,
+    early: relisten::EarlyRequests,
     ports: Vec<Port>,
     /// The ports whose CM class is ours.
     cm_agents: BTreeMap<PortId, AgentId>,
@@ -90,14 +96,14 @@ enum Job {
     Transaction(TransactionId),
     Server(PortId, Registration, AgentId),
     SmMark(PortId),
-    Watch(PortId),
+
     Holding,
     Wait,
 }
 
 impl Job {
     const fn is_standing(&self) -> bool {
-        matches!(self, Self::Listener(..) | Self::Server(..) | Self::SmMark(_) | Self::Watch(_))
+        matches!(self, Self::Listener(..) | Self::Server(..) | Self::SmMark(_))
     }
 }
 
@@ -117,8 +123,8 @@ impl Engine {
             transport,
             scheduler,
             paths: PathCache::default(),
-            holdings: holdings::Holdings::default(),
-            early: early::EarlyRequests::new(config.relisten_grace),
+            holdings: upkeep::Holdings::default(),
+            early: relisten::EarlyRequests::new(config.relisten_grace),
             ports: Vec::new(),
             cm_agents: BTreeMap::new(),
             cm_ports: config.cm_ports,
@@ -363,8 +369,7 @@ impl Engine {
             }
             Job::Server(port, registration, agent) => {
                 self.by_agent.remove(&agent);
-                self.dispatcher.unregister(agent);
-                self.transport.release(port, registration.with_acks());
+                self.unclaim(port, registration, agent);
             }
             Job::SmMark(port) => self.unmark_sm(port),
             Job::Routing(_) | Job::Wait => {
@@ -372,7 +377,6 @@ impl Engine {
                 self.flushes.retain(|&flush| flush != key);
             }
             Job::Holding => self.release_holding(key),
-            Job::Watch(_) => {}
         }
         self.notices.push_back((key, last));
     }

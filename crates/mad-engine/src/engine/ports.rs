@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use mad_agent::{Port, PortState};
+use mad_agent::{AgentId, Port, PortState, Registration};
 use mad_port::Error;
 use mad_wire::PortId;
 
 use super::{Engine, Job};
-use crate::{Cause, Key, Need, Notice};
+use crate::{Cause, Key, Need};
 
 impl Engine {
     /// The ports as they are now.
@@ -20,6 +20,19 @@ impl Engine {
         self.ports.iter().find(|port| port.id == id).ok_or_else(|| Error::PortGone(id).into())
     }
 
+    /// Asks both the dispatcher and the transport for some requests.
+    pub(super) fn claim(&mut self, id: PortId, wanted: Registration) -> Result<AgentId, Cause> {
+        let agent = self.dispatcher.register(id, wanted)?;
+        let claimed = self.transport.claim(id, wanted.with_acks());
+        claimed.inspect_err(|_| self.dispatcher.unregister(agent))?;
+        Ok(agent)
+    }
+
+    pub(super) fn unclaim(&mut self, id: PortId, held: Registration, agent: AgentId) {
+        self.dispatcher.unregister(agent);
+        self.transport.release(id, held.with_acks());
+    }
+
     /// Takes the CM class of a port, unless it is ours already.
     pub fn claim_cm(&mut self, id: PortId) -> Result<(), Cause> {
         if self.cm_agents.contains_key(&id) {
@@ -30,13 +43,9 @@ impl Engine {
             return Err(Cause::lacks(port, Need::Gsi));
         } else if !self.may_claim(port) {
             let reason = "the configuration leaves it out; use another port";
-            return Err(Cause::Incapable { port: port.to_string(), reason });
+            return Err(Cause::incapable(port, reason));
         }
-        let agent = self.dispatcher.register(id, self.mode.registration())?;
-        if let Err(error) = self.transport.claim(id, self.mode.registration()) {
-            self.dispatcher.unregister(agent);
-            return Err(error.into());
-        }
+        let agent = self.claim(id, self.mode.registration())?;
         self.cm_agents.insert(id, agent);
         self.port_changes += 1;
         Ok(())
@@ -57,8 +66,7 @@ impl Engine {
     /// Gives up the CM class of every port, so that another program can take it.
     pub fn release_cm(&mut self) {
         for (port, agent) in std::mem::take(&mut self.cm_agents) {
-            self.dispatcher.unregister(agent);
-            self.transport.release(port, self.mode.registration());
+            self.unclaim(port, self.mode.registration(), agent);
         }
     }
 
@@ -68,11 +76,6 @@ impl Engine {
             self.transport.set_is_sm(port, true)?;
         }
         Ok(self.begin(Job::SmMark(port)))
-    }
-
-    /// Sends [`Notice::PortChanged`] until the key is closed.
-    pub fn watch(&mut self, port: PortId) -> Key {
-        self.begin(Job::Watch(port))
     }
 
     pub(super) fn active_port(&self, id: PortId) -> Result<&Port, Cause> {
@@ -135,11 +138,7 @@ impl Engine {
         self.port_changes += 1;
         self.dispatcher.set_port(&port);
         self.cm.set_port(port.clone());
-        for &key in &self.standing {
-            if matches!(self.jobs[&key], Job::Watch(on) if on == id) {
-                self.notices.push_back((key, Notice::PortChanged(Box::new(port.clone()))));
-            }
-        }
+
         match self.ports.iter_mut().find(|known| known.id == id) {
             Some(known) => known.clone_from(&port),
             None => self.ports.push(port.clone()),

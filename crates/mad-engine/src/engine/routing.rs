@@ -5,14 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
 
-use mad_agent::{Address, Failure, GidKind, Instant, Path, Patience, Port, TransactionId};
+use mad_agent::{GidKind, Instant, Path, Port};
 use mad_cm::{Connect, Lookup, Route, Service};
 use mad_port::{Destination, IpRoute};
-use mad_wire::sa::{PathRecord, SaStatus};
-use mad_wire::{Mad, Method, PKey, PortId, Status};
 
 use super::{Engine, Job};
-use crate::path_cache::{FarEnd, Question};
+use crate::sa::path_cache::{FarEnd, Question};
 use crate::target::{Via, stands_for_any};
 use crate::{Cause, Key, Need, Notice, PortChoice, Target};
 
@@ -37,6 +35,15 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
+    /// Refuses now what the CM would refuse once there is a path, which can take seconds.
+    fn check(&self, service: Service) -> Result<(), Cause> {
+        match self {
+            Self::Connect(connect) => Ok(connect.check(service)?),
+            Self::Lookup(lookup) => Ok(lookup.check(service)?),
+            Self::Path => Ok(()),
+        }
+    }
+
     fn deadline(&mut self) -> Option<&mut Duration> {
         match self {
             Self::Connect(connect) => connect.timing.deadline.as_mut(),
@@ -50,32 +57,13 @@ impl Engine {
     /// Finds the route that a connection to `target` would take. [`Notice::Route`] or
     /// [`Notice::Failed`] follows.
     pub fn find_route(&mut self, target: Target) -> Key {
-        self.begin_routing(target, Purpose::Path, Ok(()))
+        self.begin_routing(target, Purpose::Path)
     }
 
-    /// The address of the subnet administrator of a port.
-    pub fn sa_address(&self, id: PortId) -> Result<Address, Cause> {
-        let port = self.port(id)?;
-        if !port.has_sa() {
-            return Err(Cause::lacks(port, Need::Sa));
-        } else if !port.sm_lid.is_unicast() && port.state != mad_agent::PortState::Down {
-            return Err(Cause::NoSubnetManager { port: port.to_string() });
-        }
-        self.active_port(id)?;
-        let mut address = Address::new(id, port.sm_lid);
-        (address.sl, address.pkey_index) =
-            (port.sm_sl, port.pkey_index(PKey::DEFAULT).unwrap_or(0));
-        Ok(address)
-    }
-
-    pub(super) fn begin_routing(
-        &mut self,
-        target: Target,
-        mut purpose: Purpose,
-        checked: Result<(), mad_cm::Error>,
-    ) -> Key {
+    pub(super) fn begin_routing(&mut self, target: Target, mut purpose: Purpose) -> Key {
         self.call(|engine| {
             let (began, deadline) = (engine.now, purpose.deadline().copied());
+            let checked = purpose.check(target.service);
             let routing = Routing {
                 target,
                 purpose,
@@ -89,9 +77,7 @@ impl Engine {
             if let Some(deadline) = deadline {
                 engine.timers.set(key, began + deadline);
             }
-            if let Err(cause) =
-                checked.map_err(Cause::from).and_then(|()| engine.route(key, target))
-            {
+            if let Err(cause) = checked.and_then(|()| engine.route(key, target)) {
                 engine.end(key, Notice::Failed(cause));
             }
             key
@@ -170,88 +156,7 @@ impl Engine {
         self.ask_sa(key, Question { port: path.port, from, to, pkey: Some(path.pkey), service })
     }
 
-    fn ask_sa(&mut self, key: Key, question: Question) -> Result<(), Cause> {
-        if let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) {
-            routing.question = Some(question);
-        }
-        if let Some(path) = self.paths.get(self.now, &question) {
-            return self.on_path(key, path);
-        }
-        if self.paths.join(question, key) {
-            self.send_path_query(question);
-        }
-        Ok(())
-    }
-
-    fn send_path_query(&mut self, question: Question) {
-        let mut patience = Patience::default();
-        (patience.timeout, patience.retries) = (self.paths.begin_try(&question), 0);
-        let mad = question.to_query().to_mad(Method::GET);
-        let sent = self.sa_address(question.port).and_then(|sa| {
-            self.ready_to_send(&sa, &mad)?;
-            Ok(self.dispatcher.request(self.now, sa, mad, patience)?)
-        });
-        match sent {
-            Ok(transaction) => drop(self.path_queries.insert(transaction, question)),
-            Err(cause) => self.settle_question(question, &Err(cause)),
-        }
-    }
-
-    /// A change of the port or its subnet manager may have changed every path.
-    pub(super) fn ask_paths_again(&mut self, port: PortId) {
-        self.paths.flush(port);
-        let open = self.path_queries.extract_if(.., |_, question| question.port == port);
-        for (transaction, question) in open.collect::<Vec<(TransactionId, Question)>>() {
-            self.dispatcher.cancel(self.now, transaction);
-            self.paths.restart(&question);
-            self.send_path_query(question);
-        }
-    }
-
-    pub(super) fn on_path_answer(&mut self, question: Question, answer: Result<&Mad, Failure>) {
-        let is_overloaded = match answer {
-            Ok(mad) => {
-                let status = mad.header.outcome();
-                status == Status::BUSY || SaStatus::of(status) == Some(SaStatus::NO_RESOURCES)
-            }
-            Err(ref failure) => matches!(failure, Failure::TimedOut { .. }),
-        };
-        // After Busy the dispatcher has backed off already. Later questions gain from knowing it.
-        if is_overloaded && self.paths.back_off(&question) && answer.is_err() {
-            return self.send_path_query(question);
-        }
-        let path = match answer {
-            Ok(mad) => self.path_in(question, mad),
-            Err(Failure::TimedOut { .. }) => {
-                Err(Cause::SaSilent { tries: self.paths.tries(&question) })
-            }
-            Err(failure) => Err(failure.into()),
-        };
-        self.settle_question(question, &path);
-    }
-
-    fn path_in(&self, question: Question, answer: &Mad) -> Result<Path, Cause> {
-        match Cause::of_response::<PathRecord>(answer) {
-            Some(Cause::SaStatus(SaStatus::NO_RECORDS | SaStatus::INVALID_GID)) => {
-                return Err(Cause::NoPath);
-            }
-            Some(cause) => return Err(cause),
-            None => {}
-        }
-        let local_gid = self.port(question.port)?.find_gid(question.from).unwrap_or_default();
-        let path = question.path(local_gid, answer.attribute());
-        path.ok_or(Cause::BadResponse("its path leads elsewhere"))
-    }
-
-    fn settle_question(&mut self, question: Question, path: &Result<Path, Cause>) {
-        for key in self.paths.settle(self.now, question, path.as_ref().ok().copied()) {
-            if let Err(cause) = path.clone().and_then(|path| self.on_path(key, path)) {
-                self.end(key, Notice::Failed(cause));
-            }
-        }
-    }
-
-    fn on_path(&mut self, key: Key, path: Path) -> Result<(), Cause> {
+    pub(super) fn on_path(&mut self, key: Key, path: Path) -> Result<(), Cause> {
         let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
         if let Some(deadline) = routing.purpose.deadline() {
             *deadline = deadline.saturating_sub(self.now - routing.began);

@@ -1,7 +1,7 @@
 //! Clients and servers of every class but the CM's, under keys.
 
 use mad_agent::{Address, Event, Limits, Patience, Registration, TransactionId};
-use mad_wire::{Class, Mad, PortId, Qpn};
+use mad_wire::{Class, Mad, PKey, PortId, Qpn};
 
 use super::{Engine, Job};
 use crate::{Cause, Key, Message, Need, Notice};
@@ -38,11 +38,7 @@ impl Engine {
     /// Receives requests on a port, as [`Notice::Inbound`], until the key is closed.
     pub fn serve(&mut self, id: PortId, registration: Registration) -> Result<Key, Cause> {
         self.check_queue_pair(id, registration.class)?;
-        let agent = self.dispatcher.register(id, registration)?;
-        if let Err(error) = self.transport.claim(id, registration.with_acks()) {
-            self.dispatcher.unregister(agent);
-            return Err(error.into());
-        }
+        let agent = self.claim(id, registration)?;
         let key = self.begin(Job::Server(id, registration, agent));
         self.by_agent.insert(agent, key);
         Ok(key)
@@ -66,6 +62,33 @@ impl Engine {
             let sent = engine.dispatcher.respond_with_body(engine.now, *from, mad, head, body)?;
             Ok(engine.track(sent))
         })
+    }
+
+    /// The address of the subnet administrator of a port.
+    pub fn sa_address(&self, id: PortId) -> Result<Address, Cause> {
+        let port = self.port(id)?;
+        if !port.has_sa() {
+            return Err(Cause::lacks(port, Need::Sa));
+        } else if !port.sm_lid.is_unicast() && port.state != mad_agent::PortState::Down {
+            return Err(Cause::NoSubnetManager { port: port.to_string() });
+        }
+        self.active_port(id)?;
+        let mut address = Address::new(id, port.sm_lid);
+        (address.sl, address.pkey_index) =
+            (port.sm_sl, port.pkey_index(PKey::DEFAULT).unwrap_or(0));
+        Ok(address)
+    }
+
+    /// Sends a request of the engine's own, whose answer goes to no key.
+    pub(super) fn request_of_sa(
+        &mut self,
+        id: PortId,
+        mad: Mad,
+        patience: Patience,
+    ) -> Result<TransactionId, Cause> {
+        let sa = self.sa_address(id)?;
+        self.ready_to_send(&sa, &mad)?;
+        Ok(self.dispatcher.request(self.now, sa, mad, patience)?)
     }
 
     /// The limits of transactions and transfers.
@@ -92,7 +115,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn ready_to_send(&mut self, to: &Address, mad: &Mad) -> Result<(), Cause> {
+    fn ready_to_send(&mut self, to: &Address, mad: &Mad) -> Result<(), Cause> {
         let mut client = Registration::of(mad);
         client.methods = 0;
         if !self.clients.contains(&(to.port, client)) {

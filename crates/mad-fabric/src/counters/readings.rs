@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use mad_wire::pma::{Capabilities, Counter, PortCounters, PortCountersExtended};
-use mad_wire::{Guid, Lid, Text, Value};
+use mad_wire::{Guid, Lid, Text};
 use serde::{Serialize, Serializer};
 
 use crate::{Place, Problems};
@@ -178,7 +178,7 @@ impl Serialize for Reading {
         #[derive(Serialize)]
         struct Json<'a> {
             node_guid: Option<Guid>,
-            description: Value<'a>,
+            description: &'a Text<64>,
             port: u8,
             lid: u16,
             peer: Option<&'a Place>,
@@ -194,7 +194,7 @@ impl Serialize for Reading {
 
         Json {
             node_guid: self.node_guid,
-            description: Value::Text(self.description.as_bytes()),
+            description: &self.description,
             port: self.port,
             lid: self.lid.0,
             peer: self.peer.as_ref(),

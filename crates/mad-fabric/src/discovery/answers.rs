@@ -69,7 +69,7 @@ impl Discovery {
         }
         let node = &mut topology[entry.node];
         node.system_image_guid = info.system_image_guid();
-        node.vendor_id = info.vendor_id().get();
+        node.vendor_id = info.vendor_id();
         node.device_id = info.device_id();
         let is_switch = node.is_switch();
         let end_port = if is_switch { entry.node.port(0) } else { entry };
@@ -86,7 +86,7 @@ impl Discovery {
         let topology = &mut self.report.topology;
         let (node, visit) = (&topology[at.node], &mut self.visits[at.node.index()]);
         let (is_switch, port_count) = (node.is_switch(), node.port_count());
-        let may_be_fdr10 = tells_fdr10(node.vendor_id, node.device_id);
+        let may_be_fdr10 = tells_fdr10(node.vendor_id.get(), node.device_id);
         if !is_switch || at.number == 0 {
             (topology[at].lid, topology[at].lmc) = (info.lid(), info.lmc());
             visit.capabilities = (info.capability_mask(), info.capability_mask2());

@@ -114,11 +114,13 @@ fn a_port_guid_used_twice_is_reported() {
 #[test]
 fn a_fabric_that_makes_up_switches_without_end_meets_the_limits() {
     for ports in [3, 255] {
+        let mut made_up = 0;
         let (report, _) = run(4, |request| {
             let mut mad = request.mad;
             if mad.carries::<NodeInfo>() {
                 let info = mad.attribute_mut::<NodeInfo>().set_node_type(NodeType::SWITCH);
-                info.set_node_guid(Guid(request.token.0.into()));
+                made_up += 1;
+                info.set_node_guid(Guid(made_up));
                 info.set_num_ports(ports).set_local_port_num(1);
             } else if mad.carries::<PortInfo>() {
                 mad.attribute_mut::<PortInfo>().set_physical_state(PhysicalState::LINK_UP);

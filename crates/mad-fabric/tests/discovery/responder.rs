@@ -2,11 +2,11 @@
 
 use mad_fabric::{Discovered, Discovery, Request, Sweep};
 use mad_topology::{PortRef, Topology};
+use mad_wire::Mad;
 use mad_wire::smp::{
     Capabilities, Capabilities2, LinkSpeed, MlnxExtendedPortInfo, MlnxSpeeds, NodeDescription,
     NodeInfo, PhysicalState, PortInfo, SwitchInfo,
 };
-use mad_wire::{Mad, Oui};
 
 /// The port by which `request` arrives.
 pub(crate) fn arrival(fabric: &Topology, request: &Request) -> PortRef {
@@ -31,7 +31,7 @@ pub(crate) fn answer(fabric: &Topology, request: &Request) -> Mad {
             .set_node_guid(node.guid())
             .set_port_guid(node.end_port(at.number).unwrap().guid)
             .set_system_image_guid(node.system_image_guid)
-            .set_vendor_id(Oui::from_low_bits(node.vendor_id))
+            .set_vendor_id(node.vendor_id)
             .set_device_id(node.device_id)
             .set_local_port_num(at.number);
     } else if mad.carries::<NodeDescription>() {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use mad_agent::Instant;
 use mad_topology::{PortRef, Topology};
-use mad_wire::pma::Capabilities;
 use mad_wire::{Gid, Guid, Lid, MKey, PKey};
 
 use super::sa::Administrator;
@@ -19,12 +18,12 @@ impl Fabric {
     /// routes work until [`Self::start_sm`].
     ///
     /// ```
-    /// let fabric = mad_sim::Fabric::from_topology(1, &mad_topology::Topology::fat_tree(4)?);
+    /// let fabric = mad_sim::Fabric::from_topology(1, &mad_sim::topology::Topology::fat_tree(4)?);
     /// let host = fabric.host("host-0-0-0").unwrap();
     /// assert!(!host.lid().is_unicast());
     /// fabric.start_sm(&host);
     /// assert!(host.lid().is_unicast());
-    /// # Ok::<(), mad_topology::BuildError>(())
+    /// # Ok::<(), mad_sim::topology::BuildError>(())
     /// ```
     pub fn from_topology(seed: u64, topology: &Topology) -> Self {
         let fabric = Self::new(seed);
@@ -166,13 +165,6 @@ impl Host {
         let mut world = self.lock();
         let at = self.numbered(&world, port);
         world.subnet.port_mut(at).counters.insert(name, value);
-    }
-
-    /// Sets what its PMA says that it can do. At first it has every counter, in both widths.
-    pub fn set_pma_capabilities(&self, capabilities: Capabilities) {
-        let mut world = self.lock();
-        let node = self.on_subnet(&world).node;
-        world.subnet.nodes[node.index()].pma = capabilities;
     }
 
     /// Gives [`Self::port`] an IPoIB interface, with [`Self::ipv4`] and [`Self::ipv6`].

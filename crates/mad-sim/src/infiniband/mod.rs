@@ -45,7 +45,6 @@ struct Node {
     forwarding: Vec<u8>,
     /// The blocks that were set of tables that the simulator does not act on, by port and modifier.
     blocks: BTreeMap<(AttributeId, u8, u32), [u8; 64]>,
-    pma: mad_wire::pma::Capabilities,
 }
 
 #[derive(Default)]
@@ -173,7 +172,6 @@ impl World {
                     .set_enhanced_port0(node.enhanced_port0),
                 forwarding: Vec::new(),
                 blocks: BTreeMap::new(),
-                pma: pma::capabilities(node.is_switch()),
             });
             for number in if node.is_switch() { 0..=0 } else { 1..=node.port_count() } {
                 let port = self.subnet.port_mut(id.port(number));

@@ -9,7 +9,7 @@ use mad_wire::{Attribute, Mad, MadHeader, Method, Status};
 
 use super::{SUBNET_TIMEOUT, Subnet};
 
-pub(super) fn capabilities(is_switch: bool) -> Capabilities {
+fn capabilities(is_switch: bool) -> Capabilities {
     use Capabilities as Has;
     let all = Has::EXTENDED_WIDTH | Has::EXTENDED_ERRORS | Has::XMIT_WAIT | Has::QP1_DROPPED;
     if is_switch { all | Has::ALL_PORT_SELECT } else { all }
@@ -30,12 +30,11 @@ fn short_counter_names() -> Vec<&'static str> {
 
 impl Subnet {
     pub(super) fn serve_pma(&mut self, entry: PortRef, mad: &mut Mad) -> Result<(), Status> {
-        let capabilities = self.nodes[entry.node.index()].pma;
         let is_set = mad.header.method() == Method::SET;
         match mad.header.attribute_id() {
             ClassPortInfo::ID if !is_set => {
                 let mut info = ClassPortInfo::default();
-                info.set_capabilities(capabilities)
+                info.set_capabilities(capabilities(self.is_switch(entry.node)))
                     .set_base_version(MadHeader::BASE_VERSION)
                     .set_class_version(1)
                     .set_response_time(SUBNET_TIMEOUT);
@@ -51,7 +50,7 @@ impl Subnet {
                 }
                 data.set_counters(|name| self.sum(&ports, name));
             }
-            PortCountersExtended::ID if capabilities.has_extended_counters() => {
+            PortCountersExtended::ID => {
                 let data = mad.attribute_mut::<PortCountersExtended>();
                 let ports = self.selected_ports(entry, data.port_select())?;
                 if is_set {
@@ -68,9 +67,7 @@ impl Subnet {
 
     fn selected_ports(&self, entry: PortRef, select: u8) -> Result<Vec<PortRef>, Status> {
         let node = entry.node;
-        if select == ALL_PORTS
-            && self.nodes[node.index()].pma.contains(Capabilities::ALL_PORT_SELECT)
-        {
+        if select == ALL_PORTS && self.is_switch(node) {
             return Ok((1..=self.topology[node].port_count()).map(|n| node.port(n)).collect());
         }
         Ok(vec![self.named_port(entry, select.into())?])

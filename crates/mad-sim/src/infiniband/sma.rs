@@ -7,7 +7,7 @@ use mad_wire::smp::{
     MulticastForwardingTable, NodeDescription, NodeInfo, PKeyTable, PhysicalState, PortInfo,
     PortState, SlToVlTable, SmInfo, SwitchInfo, VlArbitrationTable, VlWeight,
 };
-use mad_wire::{Array, Attribute, Class, Guid, MKey, Mad, MadHeader, Method, Oui, Qpn, Status};
+use mad_wire::{Array, Attribute, Class, Guid, MKey, Mad, MadHeader, Method, Qpn, Status};
 
 use super::{PKEYS, Subnet};
 use crate::wire::Flight;
@@ -184,7 +184,7 @@ impl Subnet {
             .set_partition_cap(PKEYS as u16)
             .set_device_id(node.device_id)
             .set_local_port_num(entry.number)
-            .set_vendor_id(Oui::from_low_bits(node.vendor_id))
+            .set_vendor_id(node.vendor_id)
     }
 
     fn switch_info(&mut self, request: Request, data: &mut SwitchInfo) -> Result<(), Status> {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use mad_wire::{Guid, Text};
+use mad_text::BadFile;
+use mad_wire::{Guid, Oui, Text};
 
-use super::ReadError;
 use super::line::{End, Line, NodeLine, PortLine};
 use super::rate::Masks;
 use super::words::{guid_in_id, shown};
@@ -20,7 +20,7 @@ struct GuidSeries {
 /// The settings that hold for the next node alone.
 #[derive(Default)]
 struct Heading {
-    vendor_id: u32,
+    vendor_id: Oui,
     system_image_guid: Option<Guid>,
     port0_guid: Option<Guid>,
 }
@@ -64,7 +64,7 @@ impl<'a> Assembler<'a> {
         match line {
             Line::Nothing => {}
             Line::Origin(node, port) => self.origin = Some((node, port)),
-            Line::VendorId(id) => self.heading.vendor_id = id,
+            Line::VendorId(id) => self.heading.vendor_id = Oui::from_low_bits(id),
             Line::DeviceId(id) => self.device_id = id,
             Line::SystemImageGuid(guid) => self.heading.system_image_guid = Some(guid),
             Line::NodeGuid(kind, Guid(base), port0_guid) => {
@@ -151,13 +151,13 @@ impl<'a> Assembler<'a> {
         Err(format!("there is no {}: line {header} gives it ports 1 to {count}", self.name(port)))
     }
 
-    pub(super) fn finish(mut self) -> Result<Topology, ReadError> {
+    pub(super) fn finish(mut self) -> Result<Topology, BadFile> {
         if self.current.is_none() {
-            return Err(ReadError::of_file("the file has no Switch, Ca or Rt line"));
+            return Err(BadFile::whole("the file has no Switch, Ca or Rt line"));
         }
         let ports = std::mem::take(&mut self.ports);
         for (&port, (number, line)) in &ports {
-            self.add_cable(port, line, &ports).map_err(|cause| ReadError::at(*number, cause))?;
+            self.add_cable(port, line, &ports).map_err(|cause| BadFile::at(*number, cause))?;
         }
         if let Some(origin) = self.find_origin() {
             self.topology.set_origin(origin);

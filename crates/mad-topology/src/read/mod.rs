@@ -5,8 +5,6 @@ mod line;
 mod rate;
 mod words;
 
-use std::fmt;
-
 use mad_text::Text;
 
 use crate::Topology;
@@ -14,32 +12,13 @@ use assemble::Assembler;
 
 /// What is wrong with a topology file, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct ReadError {
-    line: Option<usize>,
-    cause: String,
-}
+#[error(transparent)]
+pub struct ReadError(mad_text::BadFile);
 
 impl ReadError {
-    fn at(line: usize, cause: String) -> Self {
-        Self { line: Some(line), cause }
-    }
-
-    fn of_file(cause: impl Into<String>) -> Self {
-        Self { line: None, cause: cause.into() }
-    }
-
     /// The line's number, from 1. `None` if the fault is the whole file's.
     pub fn line(&self) -> Option<usize> {
-        self.line
-    }
-}
-
-impl fmt::Display for ReadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(line) = self.line {
-            write!(f, "line {line}: ")?;
-        }
-        f.write_str(&self.cause)
+        self.0.line
     }
 }
 
@@ -63,14 +42,9 @@ impl Topology {
     ///
     /// ibsim's `include`, `module`, `do` and `@` aliases are refused.
     pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, ReadError> {
-        let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE)
-            .map_err(|cause| ReadError::of_file(cause.to_string()))?;
+        let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE).map_err(ReadError)?;
         let mut assembler = Assembler::new();
-        for (number, line) in text.lines() {
-            line::parse(line)
-                .and_then(|line| assembler.take(number, line))
-                .map_err(|cause| ReadError::at(number, cause))?;
-        }
-        assembler.finish()
+        let read = text.read_lines(|number, line| assembler.take(number, line::parse(line)?));
+        read.and_then(|()| assembler.finish()).map_err(ReadError)
     }
 }

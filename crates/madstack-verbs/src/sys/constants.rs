@@ -4,7 +4,7 @@ use std::ffi::c_uint;
 
 macro_rules! constants {
     ($($name:ident = $value:expr),* $(,)?) => {
-        $(pub const $name: c_uint = $value;)*
+        $(#[doc = concat!("C's `", stringify!($name), "`.")] pub const $name: c_uint = $value;)*
 
         #[cfg(test)]
         pub(super) const ALL: &[(&str, c_uint)] = &[$((stringify!($name), $name)),*];

@@ -8,7 +8,6 @@ use super::*;
 unsafe extern "C" {
     pub fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device;
     pub fn ibv_free_device_list(list: *mut *mut ibv_device);
-    pub fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char;
     /// In network byte order.
     pub fn ibv_get_device_guid(device: *mut ibv_device) -> u64;
     pub fn ibv_get_device_index(device: *mut ibv_device) -> c_int;
@@ -16,12 +15,6 @@ unsafe extern "C" {
     pub fn ibv_close_device(context: *mut ibv_context) -> c_int;
     pub fn ibv_query_device(context: *mut ibv_context, attr: *mut ibv_device_attr) -> c_int;
     pub fn ibv_query_port(context: *mut ibv_context, port: u8, attr: *mut ibv_port_attr) -> c_int;
-    pub fn ibv_query_gid(
-        context: *mut ibv_context,
-        port: u8,
-        index: c_int,
-        gid: *mut ibv_gid,
-    ) -> c_int;
     pub fn ibv_get_async_event(context: *mut ibv_context, event: *mut ibv_async_event) -> c_int;
     pub fn ibv_ack_async_event(event: *mut ibv_async_event);
     pub safe fn ibv_event_type_str(event: c_uint) -> *const c_char;
@@ -54,12 +47,6 @@ unsafe extern "C" {
 
     pub fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
     pub fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int;
-    pub fn ibv_query_qp(
-        qp: *mut ibv_qp,
-        attr: *mut ibv_qp_attr,
-        mask: c_int,
-        init_attr: *mut ibv_qp_init_attr,
-    ) -> c_int;
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int;
     pub fn ibv_query_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;
     pub fn ibv_set_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;

@@ -37,17 +37,6 @@ pub unsafe fn ibv_post_recv(
     unsafe { (*(*qp).context).ops.post_recv.map_or(libc::EOPNOTSUPP, |post| post(qp, wr, bad)) }
 }
 
-pub unsafe fn ibv_post_srq_recv(
-    srq: *mut ibv_srq,
-    wr: *mut ibv_recv_wr,
-    bad: *mut *mut ibv_recv_wr,
-) -> c_int {
-    // SAFETY: the caller's queue is live, and so is its context.
-    unsafe {
-        (*(*srq).context).ops.post_srq_recv.map_or(libc::EOPNOTSUPP, |post| post(srq, wr, bad))
-    }
-}
-
 pub unsafe fn ibv_create_qp_ex(
     context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
@@ -86,14 +75,6 @@ pub unsafe fn ibv_open_xrcd(
     unsafe {
         let open = extended(context).and_then(|extended| (*extended).open_xrcd);
         open.map_or_else(unsupported, |open| open(context, attr))
-    }
-}
-
-pub unsafe fn ibv_get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
-    // SAFETY: the caller's queue is live, and so is its context.
-    unsafe {
-        let get = extended((*srq).context).and_then(|extended| (*extended).get_srq_num);
-        get.map_or(libc::EOPNOTSUPP, |get| get(srq, number))
     }
 }
 

@@ -1,18 +1,24 @@
-//! The part of libibverbs that a connection manager and its users need, under its C names.
+//! The types and constants of libibverbs that this crate's signatures need, under their C names.
+//!
+//! This is no binding for general use: its calls are hidden, and are no part of the API. Each struct
+//! has C's layout, so a pointer to it can be cast for another binding.
 //!
 //! A C enum is a `c_uint` with constants, so a value from a newer library is no undefined
 //! behaviour. Every struct's `Default` is all zeroes. A test has the C compiler compare each size,
 //! offset and constant with `<infiniband/verbs.h>`.
-#![allow(non_camel_case_types, missing_docs, reason = "the manual pages of libibverbs apply")]
+#![allow(non_camel_case_types, reason = "these are C's names")]
 
 /// Declares C structs, and for the test what the compiler must find true of them.
 macro_rules! structs {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(
+            #[doc = concat!("C's `struct ", stringify!($name), "`.")]
             $(#[$doc])*
             #[repr(C)]
             #[derive(Clone, Copy)]
-            pub struct $name { $(pub $field: $type),* }
+            pub struct $name {
+                $(#[doc = concat!("C's `", stringify!($field), "`.")] pub $field: $type),*
+            }
 
             impl Default for $name {
                 fn default() -> Self {
@@ -42,13 +48,17 @@ macro_rules! structs {
 }
 
 mod constants;
+#[allow(missing_docs, reason = "the manual pages of libibverbs apply")]
 mod functions;
+#[allow(missing_docs, reason = "the manual pages of libibverbs apply")]
 mod inline;
 #[cfg(test)]
 mod tests;
 mod types;
 
 pub use constants::*;
-pub use functions::*;
-pub use inline::*;
-pub use types::*;
+pub use types::{ibv_ah_attr, ibv_device_attr, ibv_gid, ibv_global_route, ibv_qp_attr, ibv_qp_cap};
+
+// For the rest of this crate and for our librdmacm.
+#[doc(hidden)]
+pub use self::{functions::*, inline::*, types::*};

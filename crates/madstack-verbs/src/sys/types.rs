@@ -8,6 +8,7 @@ use libc::{pthread_cond_t, pthread_mutex_t};
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ibv_gid {
+    /// The GID, in network byte order.
     pub raw: [u8; 16],
 }
 
@@ -15,6 +16,7 @@ pub struct ibv_gid {
 #[repr(C)]
 #[derive(Clone, Copy)]
 #[allow(missing_debug_implementations, reason = "only the opcode says which field holds")]
+#[doc(hidden)]
 pub union ibv_send_target {
     pub rdma: ibv_send_rdma,
     pub ud: ibv_send_ud,
@@ -23,6 +25,7 @@ pub union ibv_send_target {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct ibv_send_rdma {
     pub remote_addr: u64,
     pub rkey: u32,
@@ -30,6 +33,7 @@ pub struct ibv_send_rdma {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct ibv_send_ud {
     pub ah: *mut ibv_ah,
     pub remote_qpn: u32,

@@ -4,8 +4,7 @@ use mad_cm::{Confirmation, Connect, End, QpAttributes, Remote};
 use mad_engine::{Cause, Decision, Notice, Target, Terms};
 use mad_wire::cm::RejReason;
 
-use crate::stack::cause_in;
-use crate::ticket::Ticket;
+use crate::ticket::{Ticket, cause_in};
 use crate::{Connection, Error, Pending, Result, Returned, Stack};
 
 impl Stack {
@@ -13,6 +12,12 @@ impl Stack {
     ///
     /// The target is a [`SocketAddr`](std::net::SocketAddr) or a [`Target`]. The request is an
     /// [`Offer`](crate::Offer), or a [`Connect`] to set timers, a deadline or the transport.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::Ended`] if the peer is silent or rejects the request: see [`Error::rejection`].
+    /// [`Cause::Port`] or [`Cause::NoPath`] if there is no way there, and [`Cause::Cm`] for too
+    /// much private data.
     pub fn connect(
         &self,
         target: impl Into<Target>,

@@ -6,19 +6,27 @@ use mad_cm::{Serves, Service};
 use mad_engine::Cause;
 
 use super::lookup::LookupListener;
-use super::passive::{Listener, Queue};
+use super::passive::Listener;
+use super::queue::Queue;
 use crate::ticket::Home;
 use crate::{Error, Result, Returned, Stack};
 
 impl Stack {
     /// Holds a service, to listen on later or to [connect from](crate::Target::with_source).
     /// Port 0 asks for a free port. Until then, requests are told that there is no listener.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::listen`].
     pub fn bind(&self, service: impl Into<Service>) -> Result<Binding> {
         Queue::open(self, service.into(), Serves::Nothing, 1).map(Binding)
     }
 
     /// Holds `count` free ports, for a service with port 0. With a daemon, that takes no longer than
     /// one [`Self::bind`]. There are fewer if no more can be had, and an error if none can.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
     pub fn bind_many(&self, service: impl Into<Service>, count: usize) -> Result<Vec<Binding>> {
         let wanted = service.into();
         let Some(link) = self.link().filter(|_| count > 1) else {
@@ -39,6 +47,7 @@ impl Stack {
 
 /// A service that nobody else can take.
 #[derive(Debug)]
+#[must_use = "dropping this frees the service"]
 pub struct Binding(Queue);
 
 impl Binding {
@@ -54,6 +63,9 @@ impl Binding {
 
     /// Like dropping it, but a daemon hears of it with the stack's next request, or else within 2 s.
     /// Just before a [`Stack::connect`], that saves waking the daemon twice.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
     pub fn release_with_next_request(mut self) {
         if self.0.ticket.home == Home::Daemon {
             self.0.ticket.home = Home::DaemonUnhurried;

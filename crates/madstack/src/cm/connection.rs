@@ -9,8 +9,7 @@ use mad_cm::{Confirmation, End, PathProposal, QpAttributes, QpPath, Remote};
 use mad_engine::{Cause, Decision, Key, Notice, Terms};
 use mad_wire::cm::AprStatus;
 
-use crate::stack::cause_in;
-use crate::ticket::{Ticket, next_or_cause};
+use crate::ticket::{Ticket, cause_in, next_or_cause};
 use crate::{Error, Pending, Result, Stack};
 
 /// Two queue pairs that are ready for each other.
@@ -19,6 +18,7 @@ use crate::{Error, Pending, Result, Stack};
 /// can be waited for any number of times, also after the handle is dropped, and dropping such a
 /// wait cancels nothing.
 #[derive(Debug)]
+#[must_use = "dropping this disconnects"]
 pub struct Connection {
     ticket: Ticket,
     terms: Box<Terms>,

@@ -4,15 +4,18 @@ use mad_cm::{Found, Lookup, LookupRequest, Serves, Service};
 use mad_engine::{Decision, Notice, Target};
 use mad_wire::{QKey, Qpn};
 
-use super::passive::Queue;
-use crate::stack::cause_in;
-use crate::ticket::Ticket;
+use super::queue::Queue;
+use crate::ticket::{Ticket, cause_in};
 use crate::{Error, Listener, Pending, Result, Returned, Stack};
 
 impl Stack {
     /// Asks where to send datagrams for a service.
     ///
     /// A [`SocketAddr`](std::net::SocketAddr) is taken to be in rdma_cm's UDP port space.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::connect`]. A refusal is [`End::LookupRefused`](crate::End::LookupRefused).
     pub fn lookup(&self, target: impl Into<Target>, lookup: Lookup) -> Pending<Result<Found>> {
         let target = target.into();
         let ticket = self.begin_lookup(target, lookup);
@@ -35,6 +38,7 @@ impl Stack {
 
 /// A datagram service that takes lookups.
 #[derive(Debug)]
+#[must_use = "dropping this closes the listener"]
 pub struct LookupListener(pub(super) Queue);
 
 impl LookupListener {

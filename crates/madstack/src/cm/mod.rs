@@ -6,6 +6,7 @@ mod connection;
 mod lookup;
 mod passive;
 mod qpns;
+mod queue;
 
 pub use active::Reply;
 pub use binding::Binding;

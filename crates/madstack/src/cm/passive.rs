@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use mad_cm::{Offer, QpAttributes, Request, Serves, Service};
-use mad_engine::{Arrival, Cause, Decision, Notice, Terms};
+use mad_engine::{Arrival, Decision, Notice, Terms};
 use mad_wire::cm::RejReason;
 
-use crate::stack::cause_in;
-use crate::ticket::Ticket;
+use super::queue::Queue;
+use crate::ticket::{Ticket, cause_in};
 use crate::{Connection, Error, Notifier, Pending, Result, Returned, Stack};
 
 impl Stack {
@@ -19,6 +18,13 @@ impl Stack {
     /// families, a loopback address stands for any as it does in rdma_cm, and port 0 asks for a
     /// free port. The listener follows its address to another device, and serves one that was
     /// removed again when it returns.
+    ///
+    /// # Errors
+    ///
+    /// [`CmError::InUse`](crate::CmError::InUse) if the service is taken,
+    /// [`Cause::NotLocal`](crate::Cause::NotLocal) if no port has the address, and
+    /// [`PortError::KernelHoldsCm`](crate::PortError::KernelHoldsCm) while `ib_cm` is loaded. A
+    /// daemon also refuses what is over a quota, or needs privilege.
     pub fn listen(&self, service: impl Into<Service>) -> Result<Listener> {
         self.listen_with_backlog(service, Listener::DEFAULT_BACKLOG)
     }
@@ -31,55 +37,6 @@ impl Stack {
         backlog: usize,
     ) -> Result<Listener> {
         Queue::open(self, service.into(), Serves::Connections, backlog).map(Listener)
-    }
-}
-
-/// The requests of either kind of listener.
-#[derive(Debug)]
-pub(super) struct Queue {
-    pub(super) ticket: Ticket,
-    pub(super) service: Service,
-}
-
-impl Queue {
-    pub(super) fn open(
-        stack: &Stack,
-        wanted: Service,
-        serves: Serves,
-        backlog: usize,
-    ) -> Result<Self> {
-        let opened = stack.begin_listen(wanted, serves, backlog);
-        let (ticket, service) =
-            opened.map_err(|cause| Error::new(format_args!("listen on {wanted}"), cause))?;
-        Ok(Self { ticket, service })
-    }
-
-    /// Puts a service that was only held to use.
-    pub(super) fn start(self, serves: Serves, backlog: usize) -> Self {
-        self.ticket.stack.start_serving(self.ticket.key, serves, backlog);
-        self
-    }
-
-    /// Waits for a request, and has `make` put it into its handle.
-    pub(super) fn next<H: 'static>(
-        &self,
-        make: fn(Ticket, Notice) -> Option<H>,
-    ) -> Pending<Result<H>> {
-        let (stack, service) = (self.ticket.stack.clone(), self.service);
-        let mailbox = Arc::clone(&self.ticket.mailbox);
-        self.ticket.stack.pending(async move {
-            let request = mailbox.until(|inbox| match inbox.take_request() {
-                None if !inbox.is_over => None,
-                request => Some(request),
-            });
-            let handle = request.await.and_then(|(notice, mailbox)| match notice {
-                Notice::Requested(key, _) | Notice::LookupRequested(key, _) => {
-                    make(stack.cm_ticket((key, mailbox)), notice)
-                }
-                _ => None,
-            });
-            handle.ok_or_else(|| Error::new(format_args!("listen on {service}"), Cause::Closed))
-        })
     }
 }
 
@@ -138,6 +95,12 @@ impl Incoming {
     }
 
     /// Sends the REP, with up to 196 bytes of private data. The result comes with the RTU.
+    ///
+    /// # Errors
+    ///
+    /// With too much private data nothing is sent, and the request is [`Returned`]. The wait fails
+    /// with [`Cause::Ended`](crate::Cause::Ended) if the requester rejects the reply, has given up
+    /// or is silent.
     pub fn accept(self, offer: Offer) -> Result<Pending<Result<Connection>>, Returned<Self>> {
         let (terms, asker) = (Terms::accepting(&self.arrival, &offer), self.asker());
         let failed = move |cause| Error::new(format_args!("accept {asker}"), cause);

@@ -16,6 +16,11 @@ impl Stack {
     /// A client on a port that has QP0, for SMPs and any other class.
     ///
     /// Among the ports that `choice` allows, it takes an active one, or else one whose link is up.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::NoSuchPort`] if `choice` allows no port, and [`Cause::Incapable`] if none of them
+    /// has QP0, as on RoCE.
     pub fn smi(&self, choice: &PortChoice) -> Result<Client> {
         self.client(choice, Need::Smi, "send subnet management packets")
     }
@@ -35,7 +40,7 @@ impl Stack {
 }
 
 /// Whom a [`Client`] asks. Each variant's contents convert into it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Peer {
     /// A port in this subnet, by service level 0 in the default partition.
@@ -112,6 +117,10 @@ impl Client {
     }
 
     /// Reads an attribute. Its type picks the class and the attribute ID.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::Transaction`] if no response came, and [`Cause::Status`] if the peer refused.
     pub fn get<A: Attribute + Send>(
         &self,
         peer: impl Into<Peer>,
@@ -268,7 +277,7 @@ fn address(
 ) -> Result<Address, Cause> {
     let local = engine.port(path.map_or(port, |path| path.port))?;
     let is_smp = mad.header.class().qpn() == Qpn::SMI;
-    let incapable = |reason| Cause::Incapable { port: local.to_string(), reason };
+    let incapable = |reason| Cause::incapable(local, reason);
     match (peer, path) {
         (Peer::Address(address), _) => Ok(address),
         (Peer::Route(route), _) if is_smp => {

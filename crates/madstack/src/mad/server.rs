@@ -12,6 +12,11 @@ use crate::{Client, Error, Pending, Result, Stack};
 impl Client {
     /// Receives the requests of `registration` on this client's port. Each class, version, vendor
     /// and method has one receiver on a port, among all programs and the kernel.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::Taken`] if this stack has such a server already, and
+    /// [`PortError::Taken`](crate::PortError::Taken) if another program or the kernel has.
     pub fn serve(&self, registration: Registration) -> Result<Server> {
         let ticket = self.stack.try_begin(|engine| engine.serve(self.port, registration));
         let ticket =
@@ -33,6 +38,7 @@ impl Client {
 
 /// A port is marked as a subnet manager's while this lives.
 #[derive(Debug)]
+#[must_use = "dropping this ends the mark"]
 pub struct SmMark {
     _ticket: Ticket,
 }
@@ -41,6 +47,7 @@ pub struct SmMark {
 ///
 /// Up to 4,096 requests and 256 MiB wait for it. More are dropped, and counted as overload.
 #[derive(Debug)]
+#[must_use = "dropping this closes the server"]
 pub struct Server {
     ticket: Ticket,
     registration: Registration,

@@ -19,6 +19,7 @@ use crate::{Error, Pending, Result};
 ///
 /// Dropping it never waits. [`Stack::flush`](crate::Stack::flush) waits for the SA's answer.
 #[derive(Debug)]
+#[must_use = "dropping this has the SA give it up"]
 pub struct Held<R> {
     ticket: Ticket,
     known: Arc<Known>,
@@ -98,6 +99,7 @@ impl<R: Attribute> Held<R> {
 /// The stack acknowledges each Report, and passes an event on once, however often it is repeated.
 /// Up to 4,096 wait here. More are dropped, and counted as overload.
 #[derive(Debug)]
+#[must_use = "dropping this ends the subscription"]
 pub struct Subscription(Held<InformInfo>);
 
 impl Subscription {

@@ -17,6 +17,11 @@ use crate::{Client, Error, Peer, Pending, Result, Stack};
 
 impl Stack {
     /// A client of the subnet administrator, on an InfiniBand port that `choice` allows.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::NoSuchPort`] if `choice` allows no port, and [`Cause::Incapable`] if all of them
+    /// are RoCE.
     pub fn sa(&self, choice: &PortChoice) -> Result<Sa> {
         let client = self.client(choice, Need::Sa, "ask the subnet administrator")?;
         Ok(Sa { client, sm_key: SmKey(0), refresh: Some(Sa::DEFAULT_REFRESH) })
@@ -29,11 +34,12 @@ impl Stack {
 /// connection, [`Stack::find_path`] is better: it has a cache.
 ///
 /// ```
+/// use mad_sim::topology::Topology;
 /// use madstack::wire::sa::{NodeRecord, query};
 /// use madstack::wire::smp::NodeType;
 /// use madstack::{PortChoice, Stack};
 ///
-/// let fabric = mad_sim::Fabric::from_topology(1, &mad_topology::Topology::fat_tree(4)?);
+/// let fabric = mad_sim::Fabric::from_topology(1, &Topology::fat_tree(4)?);
 /// fabric.start_sm(&fabric.host("host-0-0-0").unwrap());
 /// let stack = Stack::open_on(fabric.host("host-1-0-0").unwrap().transport())?;
 ///

@@ -8,7 +8,7 @@ use mad_wire::sa::{Record, SaStatus};
 const TELLING_BYTES: usize = 24;
 
 /// The records that match a query.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Table<R> {
     /// All of them.
     Complete(Vec<R>),

@@ -1,6 +1,7 @@
 //! A client and a server of a vendor's class.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use mad_sim::Faults;
 use madstack::stats::DropReason;
@@ -71,6 +72,16 @@ fn a_megabyte_passes_each_way_under_loss() {
     let response = client.request_with_body(peer, head, body.clone()).wait().unwrap();
     assert!(response.data().unwrap().iter().eq(body.iter().rev()));
     serving.join().unwrap();
+}
+
+#[test]
+fn a_send_with_a_body_ends_when_the_peer_has_it_all() {
+    let pair = Pair::new();
+    let (client, server, peer) = open(&pair);
+    let (head, body) = (Fan::new().to_mad(Method::SEND, 0), vec![7; 10_000]);
+    client.send_with_body(peer, head, body.clone()).wait().unwrap();
+    let message = server.next().wait_timeout(Duration::ZERO).unwrap().unwrap();
+    assert_eq!(message.data(), Some(&body[..]));
 }
 
 #[test]

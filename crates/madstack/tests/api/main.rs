@@ -7,4 +7,5 @@ mod lookups;
 mod mads;
 mod pair;
 mod teardown;
+mod traits;
 mod waiting;

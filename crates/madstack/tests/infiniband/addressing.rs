@@ -137,7 +137,8 @@ fn a_connection_by_lid_leaves_by_a_port_that_the_configuration_allows() {
 
         Ca 1 "H-0000000000000300" # "server"
         [1] "S-0000000000000100"[3]"#;
-    let fabric = mad_sim::Fabric::from_topology(1, &mad_topology::Topology::parse(text).unwrap());
+    let fabric =
+        mad_sim::Fabric::from_topology(1, &mad_sim::topology::Topology::parse(text).unwrap());
     let [here, there] = ["dual", "server"].map(|name| fabric.host(name).unwrap());
     fabric.start_sm(&there);
     let mut config = Config::default();

@@ -99,5 +99,5 @@ fn no_sm_no_path_a_stopped_sa_and_a_silent_one_are_told_apart() {
     subnet.fabric.stop_sm();
     assert_eq!(cause(1), Cause::SaAbsent);
     subnet.host("host-0-0-0").set_mute(true);
-    assert_eq!(cause(1), Cause::SaSilent { tries: 5 });
+    assert!(matches!(cause(1), Cause::SaSilent { tries: 5, .. }));
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use mad_sim::topology::Topology;
 use mad_sim::{Fabric, Host};
-use mad_topology::Topology;
 use madstack::wire::{Class, Method};
 use madstack::{Connect, Connection, Listener, Offer, PortChoice, Qpn, Sa, Stack, Target};
 

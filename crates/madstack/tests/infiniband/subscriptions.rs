@@ -86,7 +86,7 @@ fn the_last_handle_unsubscribes_and_frees_the_reports_for_another_program() {
     flap(&subnet);
     let trace = subnet.fabric.take_trace();
     assert!(trace.iter().all(|packet| packet.mad.header.method() != Method::REPORT));
-    other.subscribe(InformInfo::subscription(BACK)).wait().unwrap();
+    drop(other.subscribe(InformInfo::subscription(BACK)).wait().unwrap());
 }
 
 #[test]

@@ -15,8 +15,8 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use mad_cm::TimerProfile;
 use mad_cm_check::invariants::{Arrivals, Terms, Verdict, drained};
+use mad_sim::topology::Topology;
 use mad_sim::{Fabric, Faults, Host};
-use mad_topology::Topology;
 use madstack::{Config, Instant, Pending, Stack};
 
 use crate::Tally;

@@ -4,23 +4,21 @@
 //! fabric, and tells what its users saw.
 
 mod cluster;
+#[path = "../random_runs/mod.rs"]
+mod random_runs;
 mod users;
 
 use std::collections::BTreeMap;
-use std::{env, panic};
+use std::panic;
 
 use cluster::Cluster;
+use random_runs::setting;
 
 /// How often each outcome came about.
 type Tally = BTreeMap<&'static str, u64>;
 
 const ESTABLISHED: &str = "established at both ends";
 const USUAL: u64 = 10_000;
-
-fn setting(name: &str) -> Option<u64> {
-    let text = env::var(name).ok()?;
-    Some(text.trim().parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
-}
 
 fn run(seed: u64, tells_story: bool) -> Tally {
     let cause = match panic::catch_unwind(|| Cluster::run(seed, tells_story)) {

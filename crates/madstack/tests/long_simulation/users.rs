@@ -6,33 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use mad_cm_check::invariants::{Invariant, Terms, Verdict};
-use madstack::{Cause, Connect, Connection, End, Error, Incoming, Offer, Qpn, RejReason, Remote};
+use madstack::{Connect, Connection, Error, Incoming, Offer, Qpn, RejReason, Remote};
 
 use crate::ESTABLISHED;
 use crate::cluster::{Cluster, PORT, Process};
-
-fn name_of(end: &End) -> &'static str {
-    match end {
-        End::Disconnected(_) => "disconnected",
-        End::PeerDisconnected(_) => "peer disconnected",
-        End::Rejected(_) => "rejected",
-        End::TimedOut(silence) if silence.by_deadline => "deadline",
-        End::TimedOut(_) => "out of retries",
-        End::Undecided => "undecided",
-        End::Stale => "stale",
-        End::PortGone => "port gone",
-        _ => panic!("a connection cannot end so: {end}"),
-    }
-}
-
-fn name_of_error(error: &Error) -> &'static str {
-    match error.kind() {
-        Cause::Ended(end) => name_of(end),
-        Cause::Port(_) | Cause::Transaction(_) => "no way out",
-        Cause::NoPath | Cause::NoPathInTime | Cause::SaSilent { .. } => "no path",
-        _ => panic!("a request cannot fail so: {error}"),
-    }
-}
+use crate::random_runs::{name_of, name_of_error};
 
 /// A REQ's private data has the number of its request, and a REP's that of the listener's end.
 fn number_in(remote: &Remote) -> u32 {

@@ -3,23 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 
 use futures_util::FutureExt;
-use madstack::{Cause, Connect, Connection, End, Error, Offer, Qpn, RejReason, Target};
+use madstack::{Connect, Connection, Error, Offer, Qpn, RejReason, Target};
 
+use crate::random_runs::{name_of, name_of_error};
 use crate::{Handle, PORT, Run, Side};
-
-fn name_of(end: &End) -> &'static str {
-    match end {
-        End::Disconnected(_) => "disconnected",
-        End::PeerDisconnected(_) => "peer disconnected",
-        End::Rejected(rejection) => rejection.reason.name().expect("we send no unknown reason"),
-        End::TimedOut(silence) if silence.by_deadline => "deadline",
-        End::TimedOut(_) => "out of retries",
-        End::Undecided => "undecided",
-        End::Stale => "stale",
-        End::PortGone => "port gone",
-        _ => panic!("a connection cannot end so: {end}"),
-    }
-}
 
 /// Private data that names a request.
 fn tag(request: u32) -> [u8; 4] {
@@ -106,13 +93,7 @@ impl Run {
             assert_eq!(data[..4], tag(self.sides[side].request), "side {side} got another's REJ");
             assert!(self.peers(side).any(|peer| peer.has_rejected), "nobody rejected side {side}");
         }
-        let outcome = match error.kind() {
-            Cause::Ended(end) => name_of(end),
-            Cause::Port(_) | Cause::Transaction(_) => "no way out",
-            Cause::NoPath | Cause::NoPathInTime | Cause::SaSilent { .. } => "no path",
-            _ => panic!("side {side}: {error}"),
-        };
-        self.resolve(side, outcome)
+        self.resolve(side, name_of_error(error))
     }
 
     fn open(&mut self, side: usize, connection: Connection) -> Option<Handle> {

@@ -2,7 +2,7 @@
 
 use mad_agent::Address;
 use mad_wire::sa::SaStatus;
-use mad_wire::{Gid, GidTrap, InformInfo, Lid, NoticeType, NoticeWithGid, Producer, TrapNumber};
+use mad_wire::{InformInfo, NoticeWithGid};
 
 use super::MAX_ENTRIES;
 
@@ -26,21 +26,6 @@ impl Subscriptions {
     }
 
     pub(super) fn subscribers(&self, event: &NoticeWithGid) -> impl Iterator<Item = Address> {
-        self.0.iter().filter(|(_, info)| covers(info, event)).map(|&(by, _)| by)
+        self.0.iter().filter(|(_, info)| info.covers(event)).map(|&(by, _)| by)
     }
-}
-
-fn covers(info: &InformInfo, event: &NoticeWithGid) -> bool {
-    let notice = event.notice();
-    let (first, last) = (info.lid_range_begin(), info.lid_range_end());
-    let is_about_wanted_port = if info.gid() == Gid::default() {
-        first == Lid::PERMISSIVE || (first..=last.max(first)).contains(&notice.issuer_lid())
-    } else {
-        info.gid() == notice.details_as().map_or(event.issuer_gid(), GidTrap::gid)
-    };
-    is_about_wanted_port
-        && info.is_generic() == notice.is_generic()
-        && [TrapNumber::ANY, notice.trap_number()].contains(&info.trap_number())
-        && [NoticeType::ANY, notice.notice_type()].contains(&info.notice_type())
-        && [Producer::ANY, notice.producer()].contains(&info.producer())
 }

@@ -1,15 +1,18 @@
 //! Why a piece of work failed, and what to do about it.
 
+mod remedy;
+mod serialize;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use mad_agent::{Failure, Port, Refused, Taken};
 use mad_cm::End;
-use mad_wire::cm::{MessageKind, RejReason, SidrStatus};
 use mad_wire::sa::SaStatus;
 use mad_wire::{Attribute, Class, Mad, Qpn, Status};
 
+use self::remedy::remedy;
 use crate::{Need, PortChoice};
 
 /// Why something failed. Each message has the cause and, where there is one, the remedy.
@@ -62,6 +65,7 @@ pub enum Cause {
         "the subnet administrator did not answer {tries} requests for a path; \
          check that the subnet manager is running"
     )]
+    #[non_exhaustive]
     SaSilent { tries: u8 },
 
     /// What Linux answers in place of a subnet administrator that has stopped.
@@ -84,6 +88,7 @@ pub enum Cause {
     NoSuchPort { wanted: PortChoice, present: String },
 
     #[error("{port} cannot do that: {reason}")]
+    #[non_exhaustive]
     Incapable { port: String, reason: &'static str },
 
     #[error(
@@ -120,6 +125,7 @@ pub enum Cause {
 
 impl Cause {
     /// What is wrong with a response that should carry an `A`, if anything is.
+    #[doc(hidden)]
     pub fn of_response<A: Attribute>(response: &Mad) -> Option<Self> {
         let status = response.header.outcome();
         let is_sa = response.header.class() == Class::SUBNET_ADMIN;
@@ -132,6 +138,11 @@ impl Cause {
         }
     }
 
+    #[doc(hidden)]
+    pub fn incapable(port: &Port, reason: &'static str) -> Self {
+        Self::Incapable { port: port.to_string(), reason }
+    }
+
     pub(crate) fn lacks(port: &Port, need: Need) -> Self {
         let reason = match (need, port.is_roce()) {
             (Need::Smi, true) => "RoCE has no SMI; subnet management needs an InfiniBand port",
@@ -141,38 +152,6 @@ impl Cause {
             }
             (Need::Sa | Need::Gsi, _) => "it has no QP1; use another port",
         };
-        Self::Incapable { port: port.to_string(), reason }
-    }
-}
-
-fn remedy(end: &End) -> &'static str {
-    const NO_LISTENER: &str = "; there is no listener for it: start one, or check the port";
-    match end {
-        End::Rejected(rejection) => match rejection.reason {
-            RejReason::INVALID_SERVICE_ID => NO_LISTENER,
-            RejReason::CONSUMER => {
-                "; its application refused, or listens on another address: see the peer's log"
-            }
-            RejReason::STALE_CONNECTION => {
-                "; it held a connection with the same queue pair number, and has closed it: try again"
-            }
-            RejReason::INVALID_GID => "; check that it has this GID, and the path's P_Key",
-            RejReason::TIMEOUT => "; it gave the request up: answer sooner",
-            _ => "",
-        },
-        End::LookupRefused(SidrStatus::UNSUPPORTED, _) => NO_LISTENER,
-        End::TimedOut(silence) if silence.acknowledged => "; its application is too slow to answer",
-        End::TimedOut(silence) => match silence.message {
-            MessageKind::Req | MessageKind::SidrReq => {
-                "; check that a CM runs on the peer, that its listener's backlog is not full, \
-                 and that both ends use --beside-kernel or neither does"
-            }
-            MessageKind::Lap => "; Linux does not answer a LAP",
-            _ => "; the peer has gone, or the way to it loses packets",
-        },
-        End::Undecided => "; accept or reject sooner",
-        End::Lost => "; see that `madstack daemon` is running, and try again",
-        End::PortGone => "; try again once it is back",
-        _ => "",
+        Self::incapable(port, reason)
     }
 }

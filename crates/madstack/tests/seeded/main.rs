@@ -3,22 +3,25 @@
 //! `SEED=1234 cargo test -p madstack --test seeded -- --nocapture` replays one run and prints its
 //! story. `RUNS=1000000` makes a longer search.
 
-#[path = "seeded/users.rs"]
+#[path = "../random_runs/mod.rs"]
+mod random_runs;
 mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
-use std::{env, fmt};
 
 use fastrand::Rng;
+use mad_sim::topology::Topology;
 use mad_sim::{Fabric, Faults, Host};
-use mad_topology::Topology;
 use madstack::wire::cm::Message;
 use madstack::{
     Connection, End, Error, Incoming, Instant, Listener, Pending, QpAttributes, Qpn, Reply, Stack,
 };
+
+use crate::random_runs::setting;
 
 const PORT: u16 = 7471;
 
@@ -246,11 +249,6 @@ impl Run {
             assert!(tables.is_empty(), "process {number} is left with {tables:?}");
         }
     }
-}
-
-fn setting(name: &str) -> Option<u64> {
-    let text = env::var(name).ok()?;
-    Some(text.trim().parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
 }
 
 #[test]

@@ -1,11 +1,10 @@
-//! Which Reports are news, and for whom.
+//! Which Reports are news.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use mad_agent::Instant;
-use mad_wire::{Gid, GidTrap, InformInfo, Lid, MadHeader, NoticeType, NoticeWithGid};
-use mad_wire::{Producer, TrapNumber};
+use mad_wire::{MadHeader, NoticeWithGid};
 
 /// As many as wait for a subscriber.
 const REMEMBERED: usize = 4096;
@@ -49,21 +48,4 @@ impl RecentReports {
         self.0.push_back(Seen { when: now, tid, event, copies_due });
         !is_copy
     }
-}
-
-/// Whether a subscription asks for `event`. A Report does not say which one it is sent for.
-pub(crate) fn covers(wanted: &InformInfo, event: &NoticeWithGid) -> bool {
-    let notice = event.notice();
-    let (first, last) = (wanted.lid_range_begin(), wanted.lid_range_end());
-    let is_of_port = if wanted.gid() == Gid::default() {
-        first == Lid::PERMISSIVE || (first..=last.max(first)).contains(&notice.issuer_lid())
-    } else {
-        [Some(event.issuer_gid()), notice.details_as().map(GidTrap::gid)]
-            .contains(&Some(wanted.gid()))
-    };
-    is_of_port
-        && wanted.is_generic() == notice.is_generic()
-        && [TrapNumber::ANY, notice.trap_number()].contains(&wanted.trap_number())
-        && [NoticeType::ANY, notice.notice_type()].contains(&wanted.notice_type())
-        && [Producer::ANY, notice.producer()].contains(&wanted.producer())
 }

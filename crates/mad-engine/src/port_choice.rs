@@ -8,7 +8,7 @@ use mad_agent::Port;
 use crate::Cause;
 
 /// A device's name, a port's number, both or neither, as `-C` and `-P` give them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PortChoice {
     /// The device, such as `mlx5_0`, or its node GUID.
@@ -50,6 +50,7 @@ impl PortChoice {
 
     /// Among the ports that can meet the need, the first that is active, or else the one that has
     /// come up furthest. Among equals, InfiniBand goes before RoCE.
+    #[doc(hidden)]
     pub fn pick<'a>(&self, ports: &'a [Port], need: Need) -> Result<&'a Port, Cause> {
         let allowed = || ports.iter().filter(|port| self.allows(port));
         let able = allowed().filter(|port| match need {

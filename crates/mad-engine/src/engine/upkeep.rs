@@ -11,8 +11,8 @@ use mad_wire::sa::{Report, SubnetAdmin};
 use mad_wire::{Gid, InformInfo, Mad, Method, PortId, Status};
 
 use super::{Engine, Job};
-use crate::holding::Subject;
-use crate::reports::{RecentReports, covers};
+use crate::sa::holding::Subject;
+use crate::sa::reports::RecentReports;
 use crate::{Cause, Holding, Key, Message, Notice, Standing, Upkeep};
 
 const REPORTS: Registration = Registration::of_class::<SubnetAdmin>().method(Method::REPORT);
@@ -130,7 +130,7 @@ impl Engine {
             if matches!(holding, Holding::Service(_)) && !entry.holders.is_empty() {
                 engine.jobs.remove(&key);
                 let reason = "another handle has registered this service; drop that one first";
-                return Err(Cause::Incapable { port: engine.port(port)?.to_string(), reason });
+                return Err(Cause::incapable(engine.port(port)?, reason));
             }
             let alike = entry.holders.values().find(|holder| holder.wanted == wanted);
             let known = alike.and_then(|holder| holder.standing).filter(|known| known.is_confirmed);
@@ -177,10 +177,7 @@ impl Engine {
                 Step::Undo(parts) => holding.to_undo(gid, parts),
             };
             mad.sa_header_mut().set_sm_key(upkeep.sm_key);
-            let sent = self.sa_address(port).and_then(|sa| {
-                self.ready_to_send(&sa, &mad)?;
-                Ok(self.dispatcher.request(self.now, sa, mad, upkeep.patience)?)
-            });
+            let sent = self.request_of_sa(port, mad, upkeep.patience);
             let Some(entry) = self.holdings.entries.get_mut(&place) else { return };
             match (sent, step) {
                 (Ok(transaction), _) => {
@@ -346,7 +343,7 @@ impl Engine {
         let Some((_, recent)) = receivers.get_mut(&port).filter(|_| is_notice) else { return };
         let event = **mad.attribute::<Report>();
         let covering = entries.range(subscriptions_of(port)).map(|(_, entry)| entry).filter(
-            |entry| matches!(&entry.latest.0, Holding::Events(wanted) if covers(wanted, &event)),
+            |entry| matches!(&entry.latest.0, Holding::Events(wanted) if wanted.covers(&event)),
         );
         if recent.is_news(self.now, &mad.header, event, covering.clone().count()) {
             for &key in covering.flat_map(|entry| entry.holders.keys()) {

@@ -5,8 +5,7 @@ use std::ops::Deref;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use crate::problem::as_text;
-use crate::{Place, Problem};
+use super::{Place, Problem};
 
 /// The first [`Self::MAX`] problems of a sweep, as a slice.
 ///
@@ -59,12 +58,13 @@ impl Serialize for Problems {
         struct Explained<'a> {
             #[serde(flatten)]
             problem: &'a Problem,
-            #[serde(serialize_with = "as_text")]
-            message: &'a Problem,
+            message: String,
         }
 
-        let explained: Vec<_> =
-            self.iter().map(|problem| Explained { problem, message: problem }).collect();
+        let explained: Vec<_> = self
+            .iter()
+            .map(|problem| Explained { problem, message: problem.to_string() })
+            .collect();
         let mut object = serializer.serialize_struct("Problems", 3)?;
         object.serialize_field("complete", &!self.leave_gap())?;
         object.serialize_field("problems", &explained)?;

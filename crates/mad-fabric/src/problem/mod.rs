@@ -1,11 +1,13 @@
-//! What a sweep can find wrong, and how it is put to an operator.
+//! What a sweep can find wrong.
 
-use std::fmt::{self, Display, Formatter};
+mod list;
+mod wording;
 
 use mad_topology::{PortRef, Topology};
-use mad_wire::smp::NodeInfo;
-use mad_wire::{DirectedRoute, Guid, Layout, Lid, Status, Text, Value};
-use serde::{Serialize, Serializer};
+use mad_wire::{DirectedRoute, Guid, Lid, Status, Text};
+use serde::Serialize;
+
+pub use self::list::Problems;
 
 /// A port of a node that was found, as an operator would look for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -14,7 +16,6 @@ pub struct Place {
     /// The node's GUID.
     pub node_guid: Guid,
     /// The node's description.
-    #[serde(serialize_with = "as_lossy_text")]
     pub description: Text<64>,
     /// The port's number.
     pub port: u8,
@@ -35,7 +36,7 @@ pub enum Failure {
     /// No reply came.
     NoReply,
     /// The reply had this status.
-    Refused(#[serde(serialize_with = "as_number")] Status),
+    Refused(Status),
     /// The reply was to another question, or told of a kind of node or a port that cannot exist.
     Malformed,
 }
@@ -49,7 +50,6 @@ pub enum Problem {
     #[non_exhaustive]
     Mute {
         /// The way to the node.
-        #[serde(serialize_with = "as_text")]
         route: DirectedRoute,
         /// The port that leads to it. `None` for the local node.
         neighbor: Option<Place>,
@@ -60,7 +60,6 @@ pub enum Problem {
     #[non_exhaustive]
     Incomplete {
         /// The way to the node.
-        #[serde(serialize_with = "as_text")]
         route: DirectedRoute,
         /// The node, and the port that the request was about.
         place: Place,
@@ -75,12 +74,10 @@ pub enum Problem {
         /// The GUID.
         guid: Guid,
         /// The way to the node that is left out.
-        #[serde(serialize_with = "as_text")]
         route: DirectedRoute,
         /// The port that leads to it.
         neighbor: Place,
         /// The way to the node that was kept.
-        #[serde(serialize_with = "as_text")]
         first_route: DirectedRoute,
     },
     /// Two ports have one GUID. Both are in the topology.
@@ -117,7 +114,6 @@ pub enum Problem {
     #[non_exhaustive]
     Unread {
         /// The LID.
-        #[serde(serialize_with = "as_lid")]
         lid: Lid,
         /// The node, if known, and the port that the request was about.
         place: Option<Place>,
@@ -136,7 +132,6 @@ pub enum Problem {
     #[non_exhaustive]
     DuplicateLid {
         /// The LID.
-        #[serde(serialize_with = "as_lid")]
         lid: Lid,
         /// The ports.
         ports: [Place; 2],
@@ -145,7 +140,6 @@ pub enum Problem {
     #[non_exhaustive]
     StaleLid {
         /// The LID.
-        #[serde(serialize_with = "as_lid")]
         lid: Lid,
         /// The port that had it.
         place: Place,
@@ -157,14 +151,12 @@ pub enum Problem {
     #[non_exhaustive]
     UncheckedLid {
         /// The LID.
-        #[serde(serialize_with = "as_lid")]
         lid: Lid,
     },
     /// The node at a LID lacks the port that was asked for.
     #[non_exhaustive]
     NoSuchPort {
         /// The LID.
-        #[serde(serialize_with = "as_lid")]
         lid: Lid,
         /// The number that was asked for.
         port: u8,
@@ -201,122 +193,4 @@ impl Problem {
             | Self::Interrupted => &mut [],
         }
     }
-}
-
-impl Display for Place {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "port {} of {} \"{}\"", self.port, self.node_guid, self.description)
-    }
-}
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoReply => f.write_str("no reply; the node may be hung, or need an M_Key"),
-            Self::Refused(status) => write!(f, "refused: {status}"),
-            Self::Malformed => f.write_str("the reply is invalid; check the node's firmware"),
-        }
-    }
-}
-
-impl Display for Problem {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mute { neighbor: None, failure, .. } => {
-                write!(f, "Get(NodeInfo) of the local node: {failure}")
-            }
-            Self::Mute { route, neighbor: Some(neighbor), failure } => {
-                write!(
-                    f,
-                    "Get(NodeInfo) of the node at route {route}, behind {neighbor}: {failure}"
-                )
-            }
-            Self::Incomplete { route, place, attribute, failure } => {
-                write!(f, "Get({attribute}) of {place} at route {route}: {failure}")
-            }
-            Self::DuplicateNodeGuid { guid, route, neighbor, first_route } => write!(
-                f,
-                "the node at route {route}, behind {neighbor}, is left out: it has the GUID {guid} \
-                 of the node at route {first_route}; give one a new GUID, or sweep again if cables \
-                 were being moved"
-            ),
-            Self::DuplicatePortGuid { guid, ports: [a, b] } => {
-                write!(f, "{a} and {b} both have the port GUID {guid}; give one a new GUID")
-            }
-            Self::Loopback { place, far_port } => {
-                write!(f, "{place} loops back to port {far_port} of the same node")
-            }
-            Self::HopLimit { neighbor } => write!(
-                f,
-                "{neighbor} leads beyond the {} hops of a directed route; start from a nearer node",
-                DirectedRoute::MAX_HOPS
-            ),
-            Self::LocalLinkDown { place } => {
-                write!(f, "the local {place} has no link; check its cable, or choose another port")
-            }
-            Self::TooLarge => write!(
-                f,
-                "discovery stopped at its limit of {} nodes or {} ports, more than a subnet has; \
-                 a node may be making up GUIDs",
-                Topology::MAX_NODES,
-                Topology::MAX_PORTS
-            ),
-            Self::Unread { lid, place, attribute, failure } => {
-                write!(f, "Get({attribute}) ")?;
-                place.iter().try_for_each(|place| write!(f, "of {place} "))?;
-                if *attribute == NodeInfo::NAME {
-                    write!(f, "at LID {lid}: {failure}; give a port number to do without it")
-                } else if *failure == Failure::NoReply {
-                    write!(
-                        f,
-                        "at LID {lid}: no reply; the node may be hung or gone, or have no route"
-                    )
-                } else {
-                    write!(f, "at LID {lid}: {failure}")
-                }
-            }
-            Self::NoLid { place } => write!(
-                f,
-                "{place} has no LID, so it cannot be asked for counters; start a subnet manager, \
-                 and save any topology file again"
-            ),
-            Self::DuplicateLid { lid, ports: [a, b] } => write!(
-                f,
-                "{a} and {b} both have LID {lid}, so neither is read; let the subnet manager sweep"
-            ),
-            Self::StaleLid { lid, place, found_guid } => write!(
-                f,
-                "{place} is not read: its LID {lid} now belongs to another port, of {found_guid}; \
-                 save the topology again"
-            ),
-            Self::UncheckedLid { lid } => write!(
-                f,
-                "Get(NodeInfo) at LID {lid} failed, so the topology's LIDs are taken on trust; \
-                 the node may need an M_Key"
-            ),
-            Self::NoSuchPort { lid, port, port_count } => {
-                write!(f, "the node at LID {lid} has no port {port}: its last is {port_count}")
-            }
-            Self::Interrupted => f.write_str("the sweep was stopped before its end"),
-        }
-    }
-}
-
-pub(crate) fn as_text<S: Serializer>(
-    value: &impl Display,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
-}
-
-fn as_lossy_text<S: Serializer>(text: &Text<64>, serializer: S) -> Result<S::Ok, S::Error> {
-    Value::Text(text.as_bytes()).serialize(serializer)
-}
-
-fn as_number<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_u16(status.0)
-}
-
-fn as_lid<S: Serializer>(lid: &Lid, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_u16(lid.0)
 }
