@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use futures_util::future::{Either, select};
 use futures_util::task::AtomicWaker;
 
+use crate::exit;
+
 static HAS_COME: AtomicBool = AtomicBool::new(false);
 static WAITER: AtomicWaker = AtomicWaker::new();
 
@@ -15,7 +17,7 @@ static WAITER: AtomicWaker = AtomicWaker::new();
 pub(crate) fn catch() -> Result<()> {
     let handler = || {
         if HAS_COME.swap(true, Ordering::SeqCst) {
-            std::process::exit(1);
+            std::process::exit(exit::INTERRUPTED);
         }
         WAITER.wake();
     };

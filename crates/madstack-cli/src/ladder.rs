@@ -6,7 +6,7 @@ use std::time::Duration;
 use madstack::wire::cm::{AprStatus, Message, RejReason, SidrStatus};
 use madstack::wire::{Qpn, TimeoutExp};
 
-use crate::text::Append;
+use crate::append::Append;
 
 /// The room between the two rails.
 const WIDTH: usize = 30;

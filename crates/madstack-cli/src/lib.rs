@@ -4,17 +4,22 @@
 //! library is no stable API: any release can change it.
 #![forbid(unsafe_code)]
 
+mod append;
 mod capture;
 mod commands;
-mod endpoint;
+mod exit;
+mod input;
 mod inquiry;
 mod interrupt;
 mod ladder;
 mod logging;
+mod nodes;
 mod options;
 mod output;
+mod parse;
+mod processes;
+mod progress;
 mod sweep;
-mod text;
 
 use std::process::ExitCode;
 
@@ -22,13 +27,20 @@ use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports, query, run,
-    stats,
+    selftest, stats,
 };
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use crate::commands::{daemon::print_config, decode::print_all_views};
 
-/// InfiniBand's connection manager and management datagrams, in userspace.
+/// InfiniBand's connection manager and management datagrams, in userspace
+///
+/// madstack opens and closes RDMA connections in place of the kernel's ib_cm, on InfiniBand and
+/// RoCE, and reads InfiniBand fabrics. `madstack demo` needs no device. On a host with RDMA, begin
+/// with `madstack doctor`.
+///
+/// A TIME is written as 250ms, 10s or 2m, and a bare number is seconds. Results go to standard
+/// output, and all else to standard error.
 #[derive(Debug, Parser)]
 #[command(name = "madstack", version, after_help = EXIT_STATUSES)]
 struct Program {
@@ -44,33 +56,26 @@ struct Program {
 const EXIT_STATUSES: &str =
     "Exit status: 0 for success, 1 for failure, 2 for bad usage, 3 for a result that is partial.";
 
+/// Each command's help is on its `Args`.
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Show a connection, a loss and its repair on a simulated fabric; needs no device
     Demo(demo::Args),
-    /// List the RDMA ports, what each can do, and whether its CM is free
     Ports(ports::Args),
-    /// Accept connections
     Listen(listen::Args),
-    /// Open connections, hold them all, close them, and print the times
     Ping(ping::Args),
-    /// Show the MADs in a capture or a hex dump, by connection; needs no device
     Decode(decode::Args),
     /// Run an unmodified librdmacm program on the daemon
+    ///
+    /// The program gets madstack's librdmacm in place of the system's, and takes the place of this
+    /// process, as in `madstack run -- rping -s`. A daemon must be running.
     Run(run::Args),
-    /// Run the CM for all programs on this host
     Daemon(daemon::Args),
-    /// Show the daemon's counters
     Stats(stats::Args),
-    /// List the daemon's listeners and connections, or the latest that failed
     Connections(connections::Args),
-    /// Check the devices, modules, permissions, ports and the daemon, and name each remedy
     Doctor(doctor::Args),
-    /// Read an attribute of an InfiniBand node, or records of the subnet administrator
+    Selftest(selftest::Args),
     Query(query::Args),
-    /// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
     Discover(discover::Args),
-    /// Read the counters of one InfiniBand port, or of the whole fabric; it never resets them
     Counters(counters::Args),
 }
 
@@ -96,6 +101,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Daemon(args) => daemon::run(&args, program.verbose),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
         Command::Stats(args) => stats::run(&args),
         Command::Connections(args) => connections::run(&args),
         Command::Query(args) => query::run(&args),
@@ -103,11 +109,5 @@ pub fn main() -> ExitCode {
         Command::Counters(args) => counters::run(&args),
     };
     capture::finish();
-    outcome.unwrap_or_else(|error| {
-        if output::is_closed_pipe(&error) {
-            return ExitCode::SUCCESS;
-        }
-        output::note(format_args!("{error:#}"));
-        ExitCode::FAILURE
-    })
+    outcome.unwrap_or_else(exit::with_error)
 }

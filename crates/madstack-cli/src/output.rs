@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// The `version` key of every JSON output. Keys are only ever added within a version.
 pub(crate) const JSON_VERSION: u32 = 1;
@@ -49,6 +50,21 @@ pub(crate) fn note(message: impl Display) {
     let _ = writeln!(io::stderr().lock(), "madstack: {message}");
 }
 
+/// The value of a key `time` in JSON: seconds since 1970, to the millisecond.
+pub(crate) fn seconds_since_1970<S: Serializer>(
+    time: &SystemTime,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    let elapsed = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    to.serialize_f64(elapsed.as_millis() as f64 / 1e3)
+}
+
+/// The cause in one of our messages, and the remedy that follows it.
+pub(crate) fn cause_and_remedy(message: &str) -> (&str, Option<&str>) {
+    let parts = message.split_once(". Either ").or(message.split_once("; "));
+    parts.map_or((message, None), |(cause, remedy)| (cause, Some(remedy)))
+}
+
 /// Text from outside, with all that could steer a terminal or begin a line spelled out.
 pub(crate) fn printable(text: &str) -> String {
     let spell = |c: char| match c {
@@ -56,6 +72,11 @@ pub(crate) fn printable(text: &str) -> String {
         _ => c.escape_debug().to_string(),
     };
     text.chars().map(spell).collect()
+}
+
+/// Lets a command go on to its exit status, which counts even if the reader has gone.
+pub(crate) fn even_if_unread(printed: Result<()>) -> Result<()> {
+    printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Whether the reader of our output has all that it wants, as `head` has.

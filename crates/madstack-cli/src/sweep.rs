@@ -2,39 +2,26 @@
 
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mad_fabric::{Discovered, Discovery, Problems, Progress, Sweep};
-use madstack::wire::MKey;
-use madstack::{Client, Config, Limits, Patience, PortChoice, Stack};
+use madstack::{Client, Config, Limits, PortChoice, Stack};
 use parking_lot::Mutex;
 
 use crate::capture::CaptureOptions;
-use crate::options::{self, PortOptions};
-use crate::output;
-
-/// The exit status of a result with gaps.
-const PARTIAL: u8 = 3;
-
-/// How often the progress line is drawn. A shorter sweep shows none.
-const REDRAW: Duration = Duration::from_millis(200);
+use crate::options::{PortOptions, RequestOptions};
+use crate::{exit, output, progress};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct SweepOptions {
     /// The SMPs in flight, up to 128. They have no flow control, so a busy switch may drop many
-    #[arg(short = 'o', long, alias = "outstanding_smps", default_value_t = 2)]
+    #[arg(short = 'o', visible_short_alias = 'w', long, alias = "outstanding_smps")]
+    #[arg(value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=Limits::MAX_WINDOW as i64))]
     window: u8,
 
-    /// The wait for each of a request's four tries, up to 1m
-    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = options::timeout)]
-    timeout: Duration,
-
-    /// The M_Key for SMPs
-    #[arg(short = 'y', long, alias = "m_key", value_name = "KEY", value_parser = options::m_key)]
-    m_key: Option<MKey>,
+    #[command(flatten)]
+    requests: RequestOptions,
 
     #[command(flatten)]
     port: PortOptions,
@@ -49,12 +36,10 @@ impl SweepOptions {
         &self,
         pick: impl FnOnce(&Stack, &PortChoice) -> madstack::Result<Client>,
     ) -> Result<Client> {
-        let (mut config, mut patience) = (Config::default(), Patience::default());
+        let mut config = Config::default().access(madstack::Access::Direct);
         config.limits.smi_window = self.window.into();
-        patience.timeout = self.timeout;
-        let config = self.capture.apply(config.access(madstack::Access::Direct))?;
-        let client = pick(&Stack::open_with(config)?, &self.port.choice())?;
-        Ok(client.with_patience(patience).with_m_key(self.m_key.unwrap_or_default()))
+        let stack = Stack::open_with(self.capture.apply(config)?)?;
+        Ok(self.requests.apply(pick(&stack, &self.port.choice())?))
     }
 }
 
@@ -67,25 +52,20 @@ pub(crate) fn run<S>(client: &Client, sweep: S, template: &str) -> Result<S::Rep
 where
     S: Sweep + Send + 'static,
 {
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
-    let bar = bar.with_finish(ProgressFinish::AndClear);
+    let bar = progress::line(template)?;
     let latest = Arc::new(Mutex::new(sweep.progress()));
     let watch = {
         let latest = Arc::clone(&latest);
         move |progress| *latest.lock() = progress
     };
-    let mut pending = mad_fabric::run(client, sweep, watch);
-    loop {
-        pending = match pending.wait_timeout(REDRAW) {
-            Ok(report) => return Ok(report?),
-            Err(pending) => pending,
-        };
+    let draw = || {
         let Progress { done, total, .. } = *latest.lock();
         bar.update(|state| {
             state.set_pos(done as u64);
             total.into_iter().for_each(|total| state.set_len(total as u64));
         });
-    }
+    };
+    Ok(progress::wait(mad_fabric::run(client, sweep, watch), draw)?)
 }
 
 /// Lists the problems, and gives the exit status. They matter even if `printed` found no reader.
@@ -98,12 +78,12 @@ pub(crate) fn conclude(
     if problems.omitted() > 0 {
         output::note(format_args!("{} more problems are not listed", problems.omitted()));
     }
-    printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+    output::even_if_unread(printed)?;
     Ok(match (problems.leave_gap(), has_results) {
         (false, _) => ExitCode::SUCCESS,
         (true, true) => {
             output::note("the result is partial");
-            PARTIAL.into()
+            exit::PARTIAL.into()
         }
         (true, false) => ExitCode::FAILURE,
     })

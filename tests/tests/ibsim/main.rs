@@ -7,4 +7,6 @@ mod counters;
 mod discover;
 mod events;
 mod harness;
+mod interface;
 mod query;
+mod selftest;

@@ -38,6 +38,7 @@ fn check(kernel: Kernel) {
     lookups_pass_in_both_roles(&run);
     runs_share_no_qpn(&run);
     our_two_ends_connect(&run);
+    the_selftest_passes_only_what_roce_can_run(&run);
     tshark_agrees(&run);
     our_captures_hold_what_crossed_the_wire(&run);
 }
@@ -141,6 +142,30 @@ fn our_two_ends_connect(run: &Run) {
     assert_says(run, "server.txt", &["the client says hello", "disconnected by the peer"]);
     assert_pinged(&run.json("beside-ping.json"), 50);
     assert_served(&run.json("beside-listen.json"), 50);
+}
+
+fn the_selftest_passes_only_what_roce_can_run(run: &Run) {
+    for (step, expected) in [
+        ("to-rping", "cm_connect without_qp0"),
+        ("from-ucmatose", "cm_accept without_qp0"),
+        ("beside-a", "vendor_connect vendor_accept without_qp0"),
+        ("class-taken", ""),
+    ] {
+        let report = run.json(&format!("selftest-{step}.json"));
+        let checks = report["checks"].as_array().unwrap();
+        let ran = checks.iter().filter(|check| check["result"] != "not_run");
+        let ran: Vec<_> = ran.map(|check| check["check"].as_str().unwrap()).collect();
+        assert_eq!(ran.join(" "), expected, "{report:#}");
+        assert_eq!(report["ok"], !ran.is_empty(), "{report:#}");
+        assert_eq!(report["kernel"], run.read("release").trim());
+    }
+    assert_says(run, "selftest-class-taken.json", &["ib_cm holds the CM class", "RoCE has no SMI"]);
+    assert_says(
+        run,
+        "selftest-beside-b.txt",
+        &["rxe0", "not run  qp0_local", "3 passed, 0 failed"],
+    );
+    assert_says(run, "ucmatose.txt", &["return status 0"]);
 }
 
 fn tshark_agrees(run: &Run) {

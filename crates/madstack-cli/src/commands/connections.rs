@@ -1,7 +1,6 @@
 //! `madstack connections`
 
 use std::collections::HashMap;
-use std::fs;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
@@ -10,15 +9,25 @@ use madstack::daemon::{Entry, Failure, Party, PortStatus};
 use nix::unistd::{Uid, User};
 use serde::Serialize;
 
-use crate::inquiry;
 use crate::options::FolderOption;
 use crate::output::{self, printable};
+use crate::{inquiry, processes};
 
 const HEADINGS: [&str; 10] =
     ["State", "Port", "Local", "Peer", "QPN", "Peer-QPN", "Age", "Retries", "User", "Process"];
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack connections --failed
+
+Exit status: 0 for success, 1 if no daemon answers, 2 for bad usage.";
+
+/// List the daemon's listeners and connections, or the latest that failed
+///
+/// Each has its state, addresses, queue pairs, age, retries and owner. Root and the daemon's user
+/// see everyone's, and others their own.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Root and the daemon's user see everyone's, and others their own.")]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// Print one JSON object
     #[arg(long)]
@@ -33,10 +42,8 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Report {
-    Connections(Vec<Row>),
-    Failures(Vec<Row>),
+struct Report {
+    connections: Vec<Row>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +51,7 @@ struct Row {
     state: String,
     device: Option<String>,
     port: Option<u8>,
-    guid: Option<String>,
+    node_guid: Option<String>,
     local: Option<String>,
     remote: Option<String>,
     local_qpn: Option<u32>,
@@ -61,23 +68,23 @@ struct Row {
 
 #[derive(Serialize)]
 struct End {
-    time: String,
+    #[serde(serialize_with = "output::seconds_since_1970")]
+    time: SystemTime,
     gave_up: Party,
     tries: u16,
     reason: String,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let report = inquiry::ask(&args.folder, |daemon| {
+    let connections: Vec<Row> = inquiry::ask(&args.folder, |daemon| {
         let mut names = Names { ports: daemon.ports(), ..Names::default() };
         Ok(if args.failed {
-            Report::Failures(daemon.failures()?.into_iter().map(|it| names.failure(it)).collect())
+            daemon.failures()?.into_iter().map(|it| names.failure(it)).collect()
         } else {
-            Report::Connections(daemon.entries()?.into_iter().map(|it| names.row(it)).collect())
+            daemon.entries()?.into_iter().map(|it| names.row(it)).collect()
         })
     })?;
-    let (Report::Connections(rows) | Report::Failures(rows)) = &report;
-    if args.json { output::json(&report) } else { print_table(rows) }?;
+    if args.json { output::json(&Report { connections }) } else { print_table(&connections) }?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -98,7 +105,7 @@ impl Names {
             state: entry.state,
             device: port.map(|known| known.port.device.clone()),
             port: entry.port.map(|id| id.number),
-            guid: entry.port.map(|id| id.guid.to_string()),
+            node_guid: entry.port.map(|id| id.guid.to_string()),
             local: entry.local,
             remote: entry.remote,
             local_qpn: entry.local_qpn.map(|qpn| qpn.get()),
@@ -108,20 +115,15 @@ impl Names {
             uid,
             user: self.users.entry(uid).or_insert_with(user).clone(),
             pid,
-            process: self.processes.entry(pid).or_insert_with(|| process_name(pid)).clone(),
+            process: self.processes.entry(pid).or_insert_with(|| processes::name(pid)).clone(),
             end: None,
         }
     }
 
     fn failure(&mut self, Failure { time, entry, gave_up, tries, reason, .. }: Failure) -> Row {
-        let time = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + time).to_string();
+        let time = SystemTime::UNIX_EPOCH + time;
         Row { end: Some(End { time, gave_up, tries, reason }), ..self.row(entry) }
     }
-}
-
-pub(crate) fn process_name(pid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into())
 }
 
 fn print_table(rows: &[Row]) -> Result<()> {
@@ -143,6 +145,7 @@ fn print_table(rows: &[Row]) -> Result<()> {
                     Party::Client => "the program",
                     _ => "this host's CM",
                 };
+                let time = humantime::format_rfc3339_millis(*time);
                 let noun = if *tries == 1 { "try" } else { "tries" };
                 writeln!(
                     f,
@@ -157,7 +160,7 @@ fn print_table(rows: &[Row]) -> Result<()> {
 
 impl Row {
     fn cells(&self) -> [String; HEADINGS.len()] {
-        let device = self.device.as_ref().or(self.guid.as_ref());
+        let device = self.device.as_ref().or(self.node_guid.as_ref());
         let qpn = |qpn: Option<u32>| qpn.map(|qpn| format!("{qpn:#08x}"));
         [
             Some(self.state.clone()),

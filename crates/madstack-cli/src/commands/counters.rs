@@ -4,25 +4,38 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::error::ErrorKind;
 use mad_fabric::CounterSweep;
 use mad_topology::Topology;
-use madstack::wire::sa::{NodeRecord, query};
-use madstack::{Client, Guid, Lid, PortChoice, PortState};
+use madstack::{Client, Guid, Lid, PortState};
 
+use crate::exit::bad_usage;
 use crate::sweep::{self, SweepOptions};
-use crate::{options, output};
+use crate::{input, nodes, options, output, parse};
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack counters 30 1        port 1 of the node at LID 30
+  madstack counters --errors    the fabric's ports that have errors
+
+Exit status: 0 for a complete result, even with errors in it, 1 for none, 2 for bad usage, 3 for a \
+partial result.";
+
+/// Read the counters of one InfiniBand port, or of the whole fabric
+///
+/// It never resets them. Counters travel by LID, so a subnet manager must have made the local port
+/// active. A counter that is stuck at its maximum is marked.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// The node's LID, or with -G a GUID [default: the local port]
+    #[arg(value_name = "NODE")]
     address: Option<String>,
 
-    /// The port's number [default: every port of a switch, or the adapter's port at that address]
-    #[arg(value_name = "PORT")]
+    /// The port's number [default: every port of a switch, or the adapter's port that NODE names]
+    #[arg(value_name = "PORT", value_parser = parse::port_number)]
     number: Option<u8>,
 
-    /// Take the address for a port's or a node's GUID
+    /// NODE is the GUID of a port or a node
     #[arg(short = 'G', long, alias = "Guid", requires = "address")]
     guid: bool,
 
@@ -35,15 +48,15 @@ pub(crate) struct Args {
     topology: Option<PathBuf>,
 
     /// Show only the ports with errors, and ask each switch for the sum of its ports first. With
-    /// no address or topology, this implies --all
+    /// no NODE or topology, this implies --all
     #[arg(long, conflicts_with = "prometheus")]
     errors: bool,
 
-    /// Print JSON
+    /// Print one JSON object
     #[arg(long)]
     json: bool,
 
-    /// Print Prometheus's text format
+    /// Print metrics in Prometheus's text format
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
 
@@ -63,10 +76,8 @@ enum Scope {
 impl Args {
     fn scope(&self) -> Result<Scope> {
         Ok(match (&self.address, &self.topology) {
-            (Some(text), _) => address(text, self.guid).unwrap_or_else(|cause| {
-                let message = format!("invalid address {text:?}: {cause}\n");
-                clap::Error::raw(ErrorKind::InvalidValue, message).exit()
-            }),
+            (Some(text), _) => address(text, self.guid)
+                .map_err(|cause| bad_usage(format!("invalid address {text:?}: {cause}")))?,
             (None, Some(file)) => Scope::Saved(load(file)?),
             (None, None) if self.all || self.errors => Scope::Fabric,
             (None, None) => Scope::Local,
@@ -83,7 +94,7 @@ fn address(text: &str, is_guid: bool) -> Result<Scope, String> {
 }
 
 fn load(file: &Path) -> Result<Topology> {
-    let text = options::read_file(file, Topology::MAX_FILE_SIZE)?;
+    let text = input::read_file(file, Topology::MAX_FILE_SIZE)?;
     Topology::parse(text).with_context(|| format!("cannot read {file:?}"))
 }
 
@@ -140,8 +151,7 @@ fn plan(client: &Client, scope: Scope, number: Option<u8>) -> Result<CounterSwee
 /// of an adapter is meant by its node GUID and `number`.
 fn find_lid(client: &Client, guid: Guid, number: Option<u8>) -> Result<Lid> {
     let port = client.port()?;
-    let choice = PortChoice::new(Some(port.device.clone()), Some(port.id.number));
-    match ask_sa(client, &choice, guid) {
+    match ask_sa(client, guid) {
         Ok(Some(lid)) => return Ok(lid),
         Err(error) if !port.has_smi() => return Err(error.into()),
         outcome => tracing::debug!("the SA gave no LID for {guid}: {outcome:?}"),
@@ -165,13 +175,10 @@ fn find_lid(client: &Client, guid: Guid, number: Option<u8>) -> Result<Lid> {
     })
 }
 
-fn ask_sa(client: &Client, choice: &PortChoice, guid: Guid) -> madstack::Result<Option<Lid>> {
-    let sa = client.stack().sa(choice)?;
-    let as_port = query!(NodeRecord { node_info.port_guid: guid });
-    for search in [as_port, query!(NodeRecord { node_info.node_guid: guid })] {
-        if let Some([node]) = sa.table(search).wait()?.complete() {
-            return Ok(Some(node.lid()));
-        }
-    }
-    Ok(None)
+fn ask_sa(client: &Client, guid: Guid) -> madstack::Result<Option<Lid>> {
+    let sa = client.stack().sa(&options::choice_of(&client.port()?))?;
+    Ok(match client.stack().block_on(nodes::with_guid(sa, guid))?.complete() {
+        Some([node]) => Some(node.lid()),
+        _ => None,
+    })
 }

@@ -1,6 +1,7 @@
 //! `madstack demo`
 
 use std::collections::HashSet;
+use std::fmt;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,30 +14,35 @@ use madstack::{End, Listener, Offer, Qpn, Stack};
 
 use crate::capture::CaptureOptions;
 use crate::ladder::{Ladder, Rung, meaning};
-use crate::output;
+use crate::options::ModeOptions;
+use crate::{output, parse};
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack demo --loss 30% --seed 7
+
+Exit status: 0 if the two connected, 1 if not, 2 for bad usage.";
+
+/// Show a connection, a loss and its repair on a simulated fabric; needs no device
+///
+/// Two real stacks connect and disconnect. Their messages are drawn as a ladder, and their counters
+/// follow.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// Lose each message with this probability, such as 0.3 or 30% [default: lose the first REQ]
-    #[arg(long, value_name = "P", value_parser = probability)]
+    #[arg(long, value_name = "P", value_parser = parse::probability)]
     loss: Option<f64>,
 
     /// The same seed gives the same run
     #[arg(long, value_name = "S", default_value_t = 1)]
     seed: u64,
 
-    /// Speak on a vendor class, as on a host where the kernel's ib_cm is loaded
-    #[arg(long)]
-    beside_kernel: bool,
+    #[command(flatten)]
+    mode: ModeOptions,
 
     #[command(flatten)]
     capture: CaptureOptions,
-}
-
-fn probability(text: &str) -> Result<f64, &'static str> {
-    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |n| (n, 100.0));
-    let share = number.trim().parse().map(|number: f64| number / whole).ok();
-    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("expected 0 to 1, or 0% to 100%")
 }
 
 const ONE_WAY: Duration = Duration::from_micros(50);
@@ -48,8 +54,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     if args.loss.is_none() {
         fabric.lose_next::<Req>();
     }
-    let config = madstack::Config::default();
-    let config = if args.beside_kernel { config.beside_kernel() } else { config };
+    let config = args.mode.config();
     let (here, there) = (fabric.add_host("client"), fabric.add_host("server"));
     let client = Stack::open_on_with(here.transport(), args.capture.apply(config.clone())?)?;
     let server = Stack::open_on_with(there.transport(), config)?;
@@ -65,16 +70,20 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     });
     fabric.settle();
 
-    output::text(format_args!(
-        "Two stacks on a simulated fabric (seed {}). The client connects to {address}.\n\
-         A lost message is repeated after about 100 ms, or 20 ms once the peer has been timed.\n\
-         Linux waits over 4 s.\n\n{}\n",
-        args.seed,
-        ladder(&fabric.take_trace()),
-    ))?;
-    for (name, stack) in [("client", &client), ("server", &server)] {
-        output::text(format_args!("The {name}'s counters:\n{}\n", stack.stats().total()))?;
-    }
+    let printed = output::lines(fmt::from_fn(|f| {
+        writeln!(
+            f,
+            "Two stacks on a simulated fabric (seed {}). The client connects to {address}.\n\
+             A lost message is repeated after about 100 ms, or 20 ms once the peer has been timed.\n\
+             Linux waits over 4 s.\n\n{}\n",
+            args.seed,
+            ladder(&fabric.take_trace()),
+        )?;
+        [("client", &client), ("server", &server)].iter().try_for_each(|(name, stack)| {
+            writeln!(f, "The {name}'s counters:\n{}\n", stack.stats().total())
+        })
+    }));
+    output::even_if_unread(printed)?;
     let (took, end) = outcome?;
     output::text(format_args!("Connected in {took:.1?}, then {end}."))?;
     Ok(ExitCode::SUCCESS)

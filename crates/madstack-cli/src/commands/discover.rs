@@ -8,13 +8,25 @@ use madstack::Stack;
 use crate::output;
 use crate::sweep::{self, SweepOptions};
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack discover > fabric.topo
+  madstack discover --dot | dot -Tsvg > fabric.svg
+
+Exit status: 0 for a complete result, 1 for none, 2 for bad usage, 3 for a partial result.";
+
+/// Find the nodes and cables of an InfiniBand fabric, and print them as ibnetdiscover does
+///
+/// It walks the fabric by directed route, so it needs no subnet manager. It only reads. Nodes that
+/// do not answer, duplicate GUIDs and loops are listed on standard error.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// Print a graph for Graphviz
     #[arg(long, conflicts_with = "json")]
     dot: bool,
 
-    /// Print JSON
+    /// Print one JSON object
     #[arg(long)]
     json: bool,
 

@@ -12,29 +12,40 @@ use madstack::{End, Incoming, Listener, MadeUpQpns, Offer, Qpn, Stack, Tables};
 use serde::Serialize;
 
 use crate::capture::CaptureOptions;
-use crate::endpoint::Endpoint;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{self, CmOptions, TimersOption};
-use crate::output;
+use crate::options::{CmOptions, Endpoint, TimersOption};
+use crate::{output, parse};
 
 /// The most time that open connections get to close when we stop.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// After an end that is not clean, the peer may still hold the QPN. So many of those rest.
 const MAX_DOUBTFUL: usize = 1 << 16;
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack listen 7471
+  madstack listen 192.0.2.1:7471 --count 200 --json
+
+Exit status: 0 after --count or an interrupt, 1 if it cannot listen, 2 for bad usage.";
+
+/// Accept connections
+///
+/// It accepts every request, from `madstack ping` or from a program on the kernel's CM, and needs no
+/// queue pair. When it is interrupted, it closes what is open and prints its counts.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
-    /// The port, on all addresses, or ADDRESS:PORT
-    #[arg(value_name = "PORT")]
+    /// Where to listen. Without an address, on all of them
+    #[arg(value_name = "[ADDRESS:]PORT")]
     endpoint: Endpoint,
 
     /// Exit once this many connections have been closed [default: run until interrupted]
-    #[arg(long, short, value_name = "N")]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
 
     /// How long to go on answering repeated DREQs after the last of --count. Linux repeats one
     /// after 4.6 s
-    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = options::duration)]
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = parse::duration)]
     linger: Duration,
 
     #[command(flatten)]

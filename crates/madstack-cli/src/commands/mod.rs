@@ -12,4 +12,5 @@ pub(crate) mod ping;
 pub(crate) mod ports;
 pub(crate) mod query;
 pub(crate) mod run;
+pub(crate) mod selftest;
 pub(crate) mod stats;

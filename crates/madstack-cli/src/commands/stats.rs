@@ -20,7 +20,17 @@ use crate::output::{self, printable};
 const PERIOD: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack stats --watch
+
+Exit status: 0 for success, 1 if no daemon answers, 2 for bad usage.";
+
+/// Show the daemon's counters
+///
+/// They are its clients, its connections by state, and each port's messages and drops.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// Print one JSON object; with --watch, one on each line
     #[arg(long)]
@@ -40,10 +50,11 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Report {
-    time: String,
+    #[serde(serialize_with = "output::seconds_since_1970")]
+    time: SystemTime,
     pid: u32,
     release: String,
-    uptime_seconds: u64,
+    uptime_ms: u64,
     class: u8,
     journal_current: bool,
     clients: usize,
@@ -61,9 +72,9 @@ struct Report {
 struct PortReport {
     device: String,
     port: u8,
-    guid: String,
+    node_guid: String,
     state: String,
-    served: bool,
+    cm_available: bool,
     /// Why the daemon does not have the CM class.
     cm_error: Option<String>,
     #[serde(flatten)]
@@ -98,7 +109,8 @@ impl Args {
             (true, _) => output::json(&report),
             (_, true) => {
                 let clear = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-                output::text(format_args!("{clear}{}\n{report}", report.time))
+                let time = humantime::format_rfc3339_seconds(report.time);
+                output::text(format_args!("{clear}{time}\n{report}"))
             }
             _ => output::lines(report),
         }
@@ -109,18 +121,18 @@ impl Report {
     fn of(status: Status) -> Self {
         let ports = status.ports.into_iter().map(|it| PortReport {
             port: it.port.id.number,
-            guid: it.port.id.guid.to_string(),
+            node_guid: it.port.id.guid.to_string(),
             state: it.port.state.to_string(),
-            served: it.refusal.is_none(),
+            cm_available: it.refusal.is_none(),
             cm_error: it.refusal.map(|cause| cause.to_string()),
             counters: status.stats.port(it.port.id),
             device: it.port.device,
         });
         Self {
-            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            time: SystemTime::now(),
             pid: status.pid,
             release: status.release,
-            uptime_seconds: status.uptime.as_secs(),
+            uptime_ms: status.uptime.as_millis() as u64,
             class: status.class.0,
             journal_current: status.is_journal_current,
             clients: status.clients,
@@ -139,7 +151,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pid, class, clients, clients_away, clients_ended, .. } = self;
-        let uptime = humantime::format_duration(Duration::from_secs(self.uptime_seconds));
+        let uptime = humantime::format_duration(Duration::from_secs(self.uptime_ms / 1000));
         let release = printable(&self.release);
         writeln!(
             f,
@@ -168,8 +180,8 @@ impl fmt::Display for Report {
 
 impl fmt::Display for PortReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { port, state, guid, counters, .. } = self;
-        writeln!(f, "{}/{port}  {state}, node GUID {guid}", printable(&self.device))?;
+        let Self { port, state, node_guid, counters, .. } = self;
+        writeln!(f, "{}/{port}  {state}, node GUID {node_guid}", printable(&self.device))?;
         match &self.cm_error {
             Some(cause) => writeln!(f, "not served: {}", printable(cause))?,
             None if *counters == Counters::default() => writeln!(f, "no traffic yet")?,

@@ -73,6 +73,15 @@ meet held
 meet ended
 connections_on 7476 >left-by-the-killed
 
+timeout 60 rping -s -p 7174 &>rping-to-selftest.txt &
+wait-for-listener 7174
+meet listening
+meet listening
+# It fails when its peer leaves before any data has moved.
+wait $! || true
+ucmatose -s "$PEER6" -p 7477 -C 0 >ucmatose.txt
+madstack selftest "$PEER:7471" --beside-kernel >selftest-beside-b.txt
+
 meet listening
 stdbuf -oL rping -c -a "$PEER" -p 7174 -v >/tmp/rping &
 wait-for-text /tmp/rping "ping data"

@@ -80,8 +80,17 @@ wait $! || true
 for _ in 1 2; do madstack ping "$PEER:7476" --count 50 --window 16 >/dev/null; done
 meet ended
 
+meet listening
+madstack selftest "$PEER:7174" --role connect --json >selftest-to-rping.json
+madstack selftest "[$PEER6]:7477" --role accept --json >selftest-from-ucmatose.json 2>selftest.err &
+wait-for-text selftest.err waiting
+meet listening
+wait $!
+
 kernel-cm
 fails class-taken madstack listen 7174
+fails selftest-class-taken madstack selftest "$PEER:7471" --json
+madstack selftest "$PEER:7471" --beside-kernel --json >selftest-beside-a.json
 rping -s -p 7174 &
 rping=$!
 wait-for-listener 7174

@@ -12,7 +12,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::{KEYS, PORTS};
-use crate::options::{self, ModeOptions};
+use crate::capture::CaptureOptions;
+use crate::input;
+use crate::options::ModeOptions;
 use crate::output::printable;
 
 const DEFAULT_FILE: &str = "/etc/madstack/daemon.toml";
@@ -25,6 +27,7 @@ pub(crate) struct Choices {
     pub(super) is_beside_kernel: bool,
     pub(super) vendor_mode: Mode,
     pub(super) address_map: Option<PathBuf>,
+    pub(super) capture: CaptureOptions,
     /// Where the file's relative paths start.
     pub(super) folder: PathBuf,
     pub(crate) file: Option<PathBuf>,
@@ -34,9 +37,18 @@ pub(crate) struct Choices {
 
 impl Default for Choices {
     fn default() -> Self {
-        let (settings, is_beside_kernel, address_map, folder, file) = Default::default();
-        let (vendor_mode, read_file) = (Mode::BESIDE_KERNEL, options::read_file);
-        Self { settings, is_beside_kernel, vendor_mode, address_map, folder, file, read_file }
+        let (settings, is_beside_kernel, address_map, capture, folder, file) = Default::default();
+        let (vendor_mode, read_file) = (Mode::BESIDE_KERNEL, input::read_file);
+        Self {
+            settings,
+            is_beside_kernel,
+            vendor_mode,
+            address_map,
+            capture,
+            folder,
+            file,
+            read_file,
+        }
     }
 }
 
@@ -49,7 +61,7 @@ impl Choices {
         let default = (!default.symlink_metadata().is_err_and(is_absent)).then_some(default);
         let Some(path) = chosen.or(default) else { return Ok(Self::default()) };
         let mut choices = Self { file: Some(path.into()), ..Self::default() };
-        let bytes = options::read_file(path, MAX_FILE_SIZE)?;
+        let bytes = input::read_file(path, MAX_FILE_SIZE)?;
         choices.folder = std::path::absolute(path)?.parent().unwrap_or(path).into();
         choices.read(&bytes).with_context(|| format!("cannot use {path:?}"))?;
         Ok(choices)

@@ -12,14 +12,14 @@ use madstack::wire::TimeoutExp;
 use madstack::{AddressMap, PortChoice, TimerProfile};
 
 use super::config::Choices;
-use crate::options;
+use crate::{capture, parse};
 
 pub(super) struct Key {
     /// With its table, as in `quotas.ids`.
     pub(super) name: &'static str,
     /// Takes a value, or each value of a list, as text.
     pub(super) read: fn(&mut Choices, &str) -> Result<()>,
-    /// In TOML.
+    /// In TOML. A key for which this is empty is left out.
     show: fn(&Choices) -> String,
 }
 
@@ -68,7 +68,7 @@ pub(super) const KEYS: &[Key] = &[
     Key {
         name: "vendor_class",
         read: |it, text| {
-            it.vendor_mode = options::vendor_class(text).map_err(anyhow::Error::msg)?;
+            it.vendor_mode = parse::vendor_class(text).map_err(anyhow::Error::msg)?;
             Ok(())
         },
         show: |it| format!("{:#04x}", it.vendor_mode.class().0),
@@ -101,8 +101,7 @@ pub(super) const KEYS: &[Key] = &[
     Key {
         name: "timers.profile",
         read: |it, text| {
-            it.settings.stack.cm.timers =
-                options::timer_profile(text).map_err(anyhow::Error::msg)?;
+            it.settings.stack.cm.timers = parse::timer_profile(text).map_err(anyhow::Error::msg)?;
             Ok(())
         },
         show: |it| match it.settings.stack.cm.timers {
@@ -140,12 +139,34 @@ pub(super) const KEYS: &[Key] = &[
         },
         show: |it| it.settings.metrics_address.map_or_else(|| quoted(""), quoted),
     },
+    Key {
+        name: "capture.file",
+        read: |it, text| path(it, text).map(|path| it.capture.capture = path),
+        show: |it| if_capturing(it, show_path(&it.capture.capture)),
+    },
+    Key {
+        name: "capture.limit",
+        read: |it, text| {
+            it.capture.capture_limit = Some(parse::size(text).map_err(anyhow::Error::msg)?);
+            Ok(())
+        },
+        show: |it| {
+            if_capturing(it, quoted(it.capture.capture_limit.unwrap_or(capture::DEFAULT_LIMIT)))
+        },
+    },
 ];
 
-/// A configuration file with every key.
+fn if_capturing(choices: &Choices, value: String) -> String {
+    if choices.capture.capture.is_some() { value } else { String::new() }
+}
+
+/// A configuration file with every key that is in effect.
 impl fmt::Display for Choices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        KEYS.iter().try_for_each(|key| writeln!(f, "{} = {}", key.name, (key.show)(self)))
+        KEYS.iter().try_for_each(|key| match (key.show)(self) {
+            value if value.is_empty() => Ok(()),
+            value => writeln!(f, "{} = {value}", key.name),
+        })
     }
 }
 
@@ -155,9 +176,7 @@ fn version(text: &str) -> Result<()> {
 }
 
 fn number(text: &str, allowed: RangeInclusive<u32>) -> Result<u32> {
-    let text = text.trim().to_ascii_lowercase();
-    let number = text.strip_prefix("0x").map_or(text.parse(), |hex| u32::from_str_radix(hex, 16));
-    let number = number.ok().filter(|number| allowed.contains(number));
+    let number = parse::number(text).filter(|number| allowed.contains(number));
     number
         .with_context(|| format!("expected a number from {} to {}", allowed.start(), allowed.end()))
 }
@@ -168,7 +187,7 @@ fn truth(text: &str) -> Result<bool> {
 
 fn time(text: &str, most: Duration) -> Result<Duration> {
     let allowed = Duration::from_millis(1)..=most;
-    options::duration(text).ok().filter(|time| allowed.contains(time)).with_context(|| {
+    parse::duration(text).ok().filter(|time| allowed.contains(time)).with_context(|| {
         format!("expected a time from 1ms to {}; a bare number is seconds", format_duration(most))
     })
 }

@@ -16,10 +16,24 @@ pub(crate) use self::config::Choices;
 #[cfg(feature = "fuzzing")]
 pub use self::config::print_config;
 use crate::capture::CaptureOptions;
-use crate::options::{self, FolderOption, ModeOptions};
-use crate::{logging, output};
+use crate::options::{FolderOption, ModeOptions};
+use crate::{logging, output, parse};
 
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack daemon --beside-kernel               while ib_cm is loaded
+  madstack daemon --sim --runtime-dir /tmp/ms   with no device and no root
+
+Exit status: 0 after SIGTERM or SIGINT, 1 if it cannot start or go on, 2 for bad usage.";
+
+/// Run the CM for all programs on this host
+///
+/// A port's CM has one owner, so programs share it through the daemon. It stays in the foreground,
+/// needs no configuration, and serves every port that has a CM, also those that come later. On
+/// SIGTERM or SIGINT it closes no connection: the next daemon takes them over, as it does after a
+/// kill. Flags win over the configuration.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// The configuration [default: /etc/madstack/daemon.toml, if it exists]
     #[arg(long, value_name = "FILE")]
@@ -41,7 +55,7 @@ pub(crate) struct Args {
 
     /// `adaptive` repeats a lost message within milliseconds, and `linux` at the kernel's fixed
     /// interval [default: adaptive]
-    #[arg(long, value_name = "PROFILE", value_parser = options::timer_profile)]
+    #[arg(long, value_name = "PROFILE", value_parser = parse::timer_profile)]
     timers: Option<TimerProfile>,
 
     /// The file of Prometheus metrics [default: .metrics.prom in the daemon's folder]
@@ -67,6 +81,11 @@ impl Args {
         }
         settings.stack.cm.timers = self.timers.unwrap_or(settings.stack.cm.timers);
         settings.metrics_address = self.metrics_address.or(settings.metrics_address);
+        let (flags, capture) = (&self.capture, &mut choices.capture);
+        if let Some(file) = &flags.capture {
+            capture.capture = Some(file.clone());
+        }
+        capture.capture_limit = flags.capture_limit.or(capture.capture_limit);
         Ok(choices)
     }
 }
@@ -78,7 +97,7 @@ pub(crate) fn run(args: &Args, verbosity: u8) -> Result<ExitCode> {
     }
     let _log = logging::start_for_daemon(verbosity)?;
     // By way of the log, so that it comes after the lines that lead to it.
-    Ok(serve(choices, &args.capture).map_or_else(
+    Ok(serve(choices).map_or_else(
         |error| {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
@@ -87,7 +106,8 @@ pub(crate) fn run(args: &Args, verbosity: u8) -> Result<ExitCode> {
     ))
 }
 
-fn serve(mut choices: Choices, capture: &CaptureOptions) -> Result<()> {
+fn serve(mut choices: Choices) -> Result<()> {
+    let capture = std::mem::take(&mut choices.capture);
     let (file, mut settings) = (choices.file.take(), choices.into_settings());
     settings.stack = capture.apply(settings.stack)?;
     let (release, class) = (env!("CARGO_PKG_VERSION"), settings.stack.cm.mode.class().0);

@@ -9,8 +9,8 @@ use madstack::wire::{Mad, Psn, Qpn, ServiceId};
 use super::Seen;
 use super::describe::{self, Host};
 use super::story::Story;
+use crate::append::Append;
 use crate::ladder::{self, Meaning, Rung};
-use crate::text::Append;
 
 /// Linux's 16 tries of a REQ, a REP and a DREQ, and an answer to each, fit.
 const MAX_RUNGS: usize = 128;

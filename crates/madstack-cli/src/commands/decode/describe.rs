@@ -9,8 +9,8 @@ use madstack::wire::rmpp::RmppType;
 use madstack::wire::sa::SaStatus;
 use madstack::wire::{Class, Gid, Lid, Mad, Method, ServiceId, Status};
 
+use crate::append::Append;
 use crate::ladder;
-use crate::text::Append;
 
 /// A host, less the queue pair and the optional GID, which can differ from message to message.
 #[derive(Clone, Copy, PartialEq, Eq)]

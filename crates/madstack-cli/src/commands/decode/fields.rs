@@ -5,7 +5,7 @@ use madstack::wire::cm::IpHeader;
 use madstack::wire::{Fields, Layout, Mad, MadHeader, Value};
 
 use super::{Seen, describe};
-use crate::text::Append;
+use crate::append::Append;
 
 /// Gives `show` the name and fields of each layout of a whole MAD.
 pub(super) fn for_each_layout(mad: &Mad, mut show: impl FnMut(&'static str, Fields<'_>)) {

@@ -7,8 +7,8 @@ use madstack::wire::{Fields, Gid, Mad, Value};
 
 use super::fields::{self, Captured, Part};
 use super::{Seen, describe};
+use crate::append::Append;
 use crate::output;
-use crate::text::Append;
 
 pub(super) fn write(out: &mut Vec<u8>, seen: &Seen<'_>) {
     let Packet { envelope, mad, length, is_snapped, .. } = seen.packet;

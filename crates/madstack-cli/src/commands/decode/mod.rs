@@ -20,13 +20,23 @@ use mad_capture::{Content, Error, Packet, Reader, Traffic};
 use madstack::wire::Mad;
 
 use self::overview::Overview;
-use crate::output;
-use crate::text::Append;
+use crate::append::Append;
+use crate::{exit, output};
 
-const PARTIAL: u8 = 3;
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack decode cm.pcapng
+  tcpdump -U -w - udp port 4791 | madstack decode -v -
 
+Exit status: 0 for success, 1 if no MAD could be read, 2 for bad usage, 3 for a file that is cut \
+short or damaged.";
+
+/// Show the MADs in a capture or a hex dump, by connection; needs no device
+///
+/// It draws each connection as a ladder, and says in a sentence what happened. With -v, it prints
+/// every field of every MAD, in file order.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "With -v, it prints every field of every MAD, in file order.")]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// A pcap, pcapng or ERF file, or a hex dump of one MAD; - is standard input
     file: PathBuf,
@@ -104,7 +114,7 @@ pub(crate) fn run(args: &Args, is_verbose: bool) -> Result<ExitCode> {
         }
         Some(fault) => {
             output::note(format_args!("cannot read all of {name}: {fault}"));
-            Ok(PARTIAL.into())
+            Ok(exit::PARTIAL.into())
         }
     }
 }
@@ -113,7 +123,7 @@ pub(crate) fn run(args: &Args, is_verbose: bool) -> Result<ExitCode> {
 fn outlive_the_source() -> Result<()> {
     let handler = || {
         std::thread::sleep(Duration::from_secs(2));
-        std::process::exit(1);
+        std::process::exit(exit::INTERRUPTED);
     };
     ctrlc::set_handler(handler).context("cannot catch signals")
 }

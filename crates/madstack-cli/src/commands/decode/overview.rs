@@ -12,7 +12,7 @@ use madstack::wire::cm::Message;
 use super::conversation::{Conversation, Side};
 use super::describe::{self, Host};
 use super::{Output, Seen};
-use crate::text::Append;
+use crate::append::Append;
 
 /// The most conversations and rungs held. Beyond either, the oldest is printed as it stands.
 const MAX_CONVERSATIONS: usize = 65_536;

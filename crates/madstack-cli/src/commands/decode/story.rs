@@ -7,8 +7,8 @@ use madstack::wire::{Qpn, ServiceId};
 
 use super::conversation::{Side, USUAL_RUNGS};
 use super::describe::{self, Host};
+use crate::append::Append;
 use crate::ladder;
-use crate::text::Append;
 
 /// The messages of one kind from one side.
 struct Run {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use self::Level::{Note, Problem};
 use super::host::Host;
 use crate::inquiry::Silence;
-use crate::output::printable;
+use crate::output::{cause_and_remedy, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,28 +21,26 @@ pub(super) enum Level {
 }
 
 #[derive(Serialize)]
-pub(super) struct Finding {
+pub(crate) struct Finding {
     check: &'static str,
     pub(super) level: Level,
-    text: String,
+    message: String,
     remedy: Option<String>,
 }
 
 fn ok(check: &'static str, text: impl Display) -> Finding {
-    Finding { check, level: Level::Ok, text: text.to_string(), remedy: None }
+    Finding { check, level: Level::Ok, message: text.to_string(), remedy: None }
 }
 
 impl Level {
     fn with(self, check: &'static str, text: impl Display, remedy: impl Display) -> Finding {
-        Finding { check, level: self, text: text.to_string(), remedy: Some(remedy.to_string()) }
+        Finding { check, level: self, message: text.to_string(), remedy: Some(remedy.to_string()) }
     }
 
-    /// Our errors have their remedy after a semicolon.
     fn of(self, check: &'static str, error: impl Display) -> Finding {
         let error = error.to_string();
-        let parts = error.split_once("; ");
-        let (text, remedy) = parts.unwrap_or((&error, "see the daemon's log, and `dmesg`"));
-        self.with(check, text, remedy)
+        let (text, remedy) = cause_and_remedy(&error);
+        self.with(check, text, remedy.unwrap_or("see the daemon's log, and `dmesg`"))
     }
 }
 
@@ -140,7 +138,7 @@ fn cm_class(host: &Host, PortStatus { port, refusal, .. }: &PortStatus) -> Findi
         let remedy = "unload it; a daemon takes the port within 10 s";
         finding = Problem.with("cm_class", format_args!("ib_cm holds {port}"), remedy);
     } else if message.starts_with("another program") && !host.umad_users.is_empty() {
-        finding.text += &format!(" (with a umad device open: {})", host.umad_users.join(", "));
+        finding.message += &format!(" (with a umad device open: {})", host.umad_users.join(", "));
     }
     finding
 }
@@ -178,7 +176,7 @@ impl Display for Finding {
             Note => "note",
             Problem => "PROBLEM",
         };
-        write!(f, "{level:8} {:12} {}", self.check, printable(&self.text))?;
+        write!(f, "{level:8} {:12} {}", self.check, printable(&self.message))?;
         self.remedy.iter().try_for_each(|it| write!(f, "\n{:21} remedy: {}", "", printable(it)))
     }
 }

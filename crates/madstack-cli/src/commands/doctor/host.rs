@@ -7,10 +7,10 @@ use madstack::daemon::{PortStatus, Status};
 use madstack::{Access, Cause, Stack};
 use madstack_protocol::RuntimeDir;
 
-use crate::commands::connections::process_name;
 use crate::commands::daemon::Choices;
 use crate::inquiry::{self, Silence};
 use crate::options::{FolderOption, ModeOptions};
+use crate::processes;
 
 pub(super) struct Host {
     /// The configuration that the next daemon would read, or what is wrong with it.
@@ -31,16 +31,19 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn examine(folder: &FolderOption, flags: &ModeOptions) -> Self {
+    /// `own` is the stack that this process has on the ports already, in the mode of `flags`.
+    pub(super) fn examine(folder: &FolderOption, flags: &ModeOptions, own: Option<&Stack>) -> Self {
         let choices = Choices::load(None);
         let config = choices.as_ref().map(|it| it.file.clone()).map_err(|it| format!("{it:#}"));
         let mut choices = choices.unwrap_or_default();
         choices.take_flags(flags);
         let wanted = choices.into_settings().stack.access(Access::Direct);
-        let mut is_beside_kernel = wanted.cm.mode.is_beside_kernel();
+        let mut is_beside_kernel =
+            own.map_or(wanted.cm.mode.is_beside_kernel(), |_| flags.beside_kernel);
 
         let (daemon, kernel_cm_users) = (inquiry::status(folder), mad_port::kernel_cm_users());
-        let stack = Stack::open_with(wanted).map_err(|error| error.kind().clone());
+        let stack = own.cloned().map_or_else(|| Stack::open_with(wanted), Ok);
+        let stack = stack.map_err(|error| error.kind().clone());
         let (ports, are_classes_known) = match (&daemon, &stack) {
             (Ok(status), _) => {
                 is_beside_kernel = status.class.is_plain_vendor();
@@ -71,7 +74,7 @@ impl Host {
             access,
             has_uverbs: Path::new("/sys/class/infiniband_verbs").exists(),
             kernel_cm_users,
-            umad_users: umad_users([std::process::id(), daemons_pid]),
+            umad_users: processes::umad_users([std::process::id(), daemons_pid]),
         }
     }
 }
@@ -80,16 +83,4 @@ impl Host {
 fn is_starting(dir: &Path) -> bool {
     let pid = fs::read_link(dir.join(RuntimeDir::PID));
     pid.is_ok_and(|pid| Path::new("/proc").join(pid).exists())
-}
-
-fn umad_users(but: [u32; 2]) -> Vec<String> {
-    let list = |folder: &str| fs::read_dir(folder).into_iter().flatten().flatten();
-    let is_umad = |fd: fs::DirEntry| {
-        fs::read_link(fd.path())
-            .is_ok_and(|it| it.to_string_lossy().starts_with("/dev/infiniband/umad"))
-    };
-    let pids = list("/proc").filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let users =
-        pids.filter(|pid| !but.contains(pid) && list(&format!("/proc/{pid}/fd")).any(is_umad));
-    users.map(|pid| format!("{}[{pid}]", process_name(pid).unwrap_or_default())).collect()
 }

@@ -7,22 +7,33 @@ mod question;
 mod session;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use madstack::wire::{MKey, SmKey};
+use madstack::wire::SmKey;
 
 use self::question::Question;
 use self::session::Session;
 use crate::capture::CaptureOptions;
-use crate::options::{self, PortOptions};
-use crate::output;
+use crate::options::{PortOptions, RequestOptions};
+use crate::{exit, parse};
 
-const BAD_USAGE: u8 = 2;
+const EXTRA_HELP: &str = "\
+Examples:
+  madstack query portinfo             the local port
+  madstack query -D portinfo 0,1 7    port 7 of the switch behind our port 1
+  madstack query -G nodedesc 0x0002c9030001e3f1
+  madstack query path 14 35           the paths from LID 14 to LID 35
+  madstack query node --json          every node that the SA knows
 
+Exit status: 0 for an answer, even an empty one, 1 for none, 2 for bad usage, 3 for a table that \
+lacks a part.";
+
+/// Read an attribute of an InfiniBand node, or records of the subnet administrator
+///
+/// It covers the everyday uses of smpquery, saquery, sminfo and ibroute, and only reads.
 #[derive(Debug, clap::Args)]
-#[command(after_long_help = EXAMPLES)]
+#[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
     /// What to read, from a node or (SA) from the subnet administrator
     #[arg(ignore_case = true)]
@@ -37,23 +48,18 @@ pub(crate) struct Args {
     second: Option<String>,
 
     /// NODE is the GUID of a port or a node, which the SA looks up
-    #[arg(short = 'G', long, alias = "Guid", conflicts_with = "direct")]
+    #[arg(short = 'G', long, alias = "Guid", conflicts_with = "directed")]
     guid: bool,
 
     /// NODE is a directed route, such as 0,1,3. This needs no subnet manager
     #[arg(short = 'D', long, alias = "Direct")]
-    direct: bool,
+    directed: bool,
 
-    /// The wait for each of a request's four tries, up to 1m
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = options::timeout)]
-    timeout: Duration,
-
-    /// The M_Key for SMPs
-    #[arg(short = 'y', long, alias = "m_key", value_name = "KEY", value_parser = options::m_key)]
-    m_key: Option<MKey>,
+    #[command(flatten)]
+    requests: RequestOptions,
 
     /// The key that the SA knows its trusted clients by. Only they see the members of groups
-    #[arg(long, alias = "smkey", value_name = "KEY", value_parser = sm_key)]
+    #[arg(long, alias = "smkey", value_name = "KEY", value_parser = parse::sm_key)]
     sm_key: Option<SmKey>,
 
     /// Also print the M_Keys, SM keys and service keys in the answer
@@ -70,14 +76,6 @@ pub(crate) struct Args {
     #[command(flatten)]
     capture: CaptureOptions,
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  madstack query portinfo               the local port
-  madstack query -D portinfo 0,1 7      port 7 of the switch that our port 1 leads to
-  madstack query -G nodedesc 0x0002c9030001e3f1
-  madstack query path 14 35             the paths from LID 14 to LID 35
-  madstack query node --json            every node that the SA knows";
 
 /// The aliases are the names in smpquery and saquery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -136,21 +134,9 @@ enum What {
     ClassPortInfo,
 }
 
-fn sm_key(text: &str) -> Result<SmKey, &'static str> {
-    options::m_key(text).map(|key| SmKey(key.0))
-}
-
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    match Question::read(args) {
-        Ok(question) => answer(&Session::open(args)?, question),
-        Err(error) => {
-            output::note(error);
-            Ok(BAD_USAGE.into())
-        }
-    }
-}
-
-fn answer(session: &Session<'_>, question: Question) -> Result<ExitCode> {
+    let question = Question::read(args).map_err(exit::bad_usage)?;
+    let session = &Session::open(args)?;
     match question {
         Question::Node(what, node, port) => node::ask(session, what, node, port),
         Question::Administrator(search) => administrator::ask(session, search),

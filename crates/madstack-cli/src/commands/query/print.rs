@@ -8,9 +8,8 @@ use madstack::wire::{Fields, Layout, Value};
 use serde::{Serialize, Serializer};
 
 use super::Args;
-use crate::output;
+use crate::{exit, output};
 
-const PARTIAL: u8 = 3;
 /// The fields that would let a reader of the output change the fabric.
 const SECRETS: [&str; 3] = ["m_key", "sm_key", "key"];
 
@@ -76,8 +75,8 @@ fn conclude(printed: Result<()>, count: usize, gap: Option<&str>) -> Result<Exit
     } else if count == 0 {
         output::note("there are no entries");
     }
-    printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
-    Ok(if gap.is_some() { PARTIAL.into() } else { ExitCode::SUCCESS })
+    output::even_if_unread(printed)?;
+    Ok(if gap.is_some() { exit::PARTIAL.into() } else { ExitCode::SUCCESS })
 }
 
 /// A layout's fields, less those that are not to be shown.

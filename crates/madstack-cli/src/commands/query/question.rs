@@ -10,6 +10,7 @@ use madstack::wire::{DirectedRoute, Text};
 use madstack::{Gid, Guid, Lid, ServiceId};
 
 use super::{Args, What};
+use crate::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Question {
@@ -108,7 +109,7 @@ impl From<Search> for Question {
 
 impl Place {
     fn read(args: &Args, word: &str) -> Result<Self> {
-        if args.direct {
+        if args.directed {
             return parse(word).map(Self::Route);
         } else if args.guid {
             return parse(word).map(Self::Guid);
@@ -127,10 +128,7 @@ fn parse<T: FromStr<Err: Display>>(word: &str) -> Result<T> {
 }
 
 fn port(word: Option<&str>) -> Result<Option<u8>> {
-    let number = |word: &str| {
-        let number = word.parse().ok().and_then(|Lid(number)| u8::try_from(number).ok());
-        number.with_context(|| format!("{word:?}: expected a port's number, up to 255"))
-    };
+    let number = |word| parse::port_number(word).map_err(|error| anyhow!("{word:?}: {error}"));
     word.map(number).transpose()
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use mad_capture::{Envelope, Writer};
@@ -12,12 +12,7 @@ use madstack::wire::{Attribute, CommId, Lid, Mad, Method, Qpn, ServiceId, Timeou
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-type Outcome = (Option<i32>, String, String);
-
-fn run(command: &mut Command) -> Outcome {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
-}
+use crate::harness::{Outcome, run};
 
 fn madstack(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_madstack"));
@@ -31,7 +26,7 @@ fn decode(options: &str, bytes: &[u8]) -> Outcome {
     run(madstack(&format!("decode {options} -")).stdin(file.reopen().unwrap()))
 }
 
-fn objects(bytes: &[u8]) -> Vec<Value> {
+pub(crate) fn objects(bytes: &[u8]) -> Vec<Value> {
     decode("--json", bytes).1.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

@@ -30,7 +30,7 @@ fn stats_and_connections_show_what_a_program_holds() {
     let keys = ["state", "device", "remote", "remote_qpn", "retries", "pid"];
     let expected = json!(["ESTABLISHED", "sim0", "192.0.2.1:7000", 0x22, 0, std::process::id()]);
     assert_eq!(json!(keys.map(|key| &ours[key])), expected);
-    assert!(ours["process"].as_str().unwrap().starts_with("operating"));
+    assert!(ours["process"].as_str().unwrap().starts_with("program"));
     let text = host.run("connections").1;
     assert!(text.lines().all(|line| line.split_whitespace().count() == 10), "{text}");
     assert!(text.lines().count() == 4 && text.contains("0x000011  0x000022"), "{text}");
@@ -41,7 +41,7 @@ fn a_failure_is_on_record_with_its_cause() {
     let host = Host::new();
     let _daemon = host.start("");
     assert!(host.join().connect(address(7001), offer(5)).wait().is_err());
-    let failure = &host.json("connections --failed")["failures"][0];
+    let failure = &host.json("connections --failed")["connections"][0];
     let keys = ["state", "gave_up", "tries"];
     assert_eq!(json!(keys.map(|key| &failure[key])), json!(["REQ_SENT", "peer", 1]));
     let text = host.run("connections --failed").1;
@@ -104,10 +104,10 @@ fn the_doctor_tells_a_sound_daemon_from_a_stopped_or_a_killed_one() {
     };
     assert_eq!(finding()["level"], "ok");
     daemon.signal("STOP");
-    assert!(finding()["text"].as_str().unwrap().contains("does not answer"));
+    assert!(finding()["message"].as_str().unwrap().contains("does not answer"));
     drop(daemon);
     let killed = finding();
-    assert!(killed["text"].as_str().unwrap().contains("was killed"), "{killed}");
+    assert!(killed["message"].as_str().unwrap().contains("was killed"), "{killed}");
     assert!(killed["remedy"].as_str().unwrap().contains("madstack daemon"), "{killed}");
     assert_eq!(host.run("doctor").0, Some(1));
     assert!(host.run("stats").2.contains("was killed"));

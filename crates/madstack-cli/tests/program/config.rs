@@ -59,6 +59,20 @@ fn values_at_the_edges_are_printed_so_that_they_read_back() {
 }
 
 #[test]
+fn a_capture_is_shown_only_if_there_is_one_and_the_daemon_writes_it() {
+    let text = printed("capture.file = \"/a\"\ncapture.limit = 2M", "--capture /b");
+    assert!(text.ends_with("capture.file = \"/b\"\ncapture.limit = \"2097152\"\n"), "{text}");
+    assert_eq!(printed(&text, ""), text);
+
+    let host = Host::new();
+    host.write("daemon.toml", "[capture]\nfile = 'cm.pcapng'");
+    let daemon = host.start("");
+    assert_eq!(host.run("ping 192.0.2.1:1").0, Some(1));
+    daemon.stop();
+    assert!(host.run("decode cm.pcapng #").1.contains("no listener"));
+}
+
+#[test]
 fn flags_win() {
     let file = "vendor_class = 10\nmetrics.address = \"127.0.0.1:1\"\nmetrics.file = \"/a\"";
     let text = printed(file, "--beside-kernel --metrics-address [::1]:2 --metrics-file /b");
@@ -115,6 +129,6 @@ fn the_daemon_does_as_its_file_says() {
     let host = Host::new();
     host.write("daemon.toml", "ports = \"sim0/2\"");
     let _daemon = host.start("");
-    assert_eq!(host.json("stats")["ports"][0]["served"], false);
+    assert_eq!(host.json("stats")["ports"][0]["cm_available"], false);
     assert!(!host.path("run/sim0").exists());
 }

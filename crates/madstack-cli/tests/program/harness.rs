@@ -17,6 +17,19 @@ pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_madstack");
 /// Only a test that fails waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The exit status, standard output and standard error.
+pub(crate) type Outcome = (Option<i32>, String, String);
+
+pub(crate) fn run(command: &mut Command) -> Outcome {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+/// For a command that needs no daemon.
+pub(crate) fn madstack(args: &str) -> Outcome {
+    run(Command::new(PROGRAM).args(args.split_whitespace()))
+}
+
 #[track_caller]
 pub(crate) fn until(what: &str, mut is_so: impl FnMut() -> bool) {
     let began = Instant::now();
@@ -76,9 +89,8 @@ impl Host {
         command
     }
 
-    pub(crate) fn run(&self, args: &str) -> (Option<i32>, String, String) {
-        let Output { status, stdout, stderr } = self.command("", args).output().unwrap();
-        (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+    pub(crate) fn run(&self, args: &str) -> Outcome {
+        run(&mut self.command("", args))
     }
 
     pub(crate) fn json(&self, args: &str) -> Value {

@@ -1,0 +1,17 @@
+//! The small files that a command line names.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+/// Reads a file, or standard input for `-`. One byte over `limit` is read, for its parser to refuse.
+pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    let read =
+        File::open(source).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {path:?}"))?;
+    Ok(bytes)
+}
