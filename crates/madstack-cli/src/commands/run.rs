@@ -58,8 +58,8 @@ fn find_library(program: &Path) -> Result<PathBuf> {
     let places = [beside, &installed].into_iter().flat_map(|at| NAMES.map(|name| at.join(name)));
     let Some(library) = places.into_iter().find(|path| path.is_file()) else {
         bail!(
-            "madstack's own {} is in neither {} nor {installed}, and `cargo install` cannot install \
-             a library; use the Debian package, or install libibverbs-dev and, in the sources, run \
+            "our {} is in neither {} nor {installed}, and `cargo install` cannot install a \
+             library; use the Debian package, or install libibverbs-dev and, in the sources, run \
              `cargo build --release --workspace` and \
              `install -D -t {installed} target/release/librdmacm.so`",
             NAMES[0],
