@@ -62,8 +62,9 @@ pub(super) struct Responsiveness {
     /// it, or a peer that has become slower would never give a sample again.
     back_off: u8,
     last_sent: Serial,
+    /// The last copy of the message that it answered last.
     last_answered: Serial,
-    /// The newest of the messages that it has answered, and when it did.
+    /// The newest transmission that it is known to have answered, and when it did.
     furthest: Option<(Serial, Instant)>,
     /// No probe leaves before this: the peer was heard, or was probed, less than a wait ago.
     next_probe: Instant,
@@ -125,18 +126,22 @@ impl Responsiveness {
             Answered::Slowly => {}
             Answered::AfterMra => return self.on_heard(now),
         }
-        // Not the highest so far: after a stall, the answer that seems to be to the probe is
-        // followed by those to all the messages before it.
         self.last_answered = last;
         self.on_heard(now);
     }
 
     pub(super) fn judge(&mut self, now: Instant, serial: Serial) -> Verdict {
-        if serial < self.last_answered {
+        if self.furthest.is_some_and(|(answered, _)| serial < answered) {
             return Verdict::Repeat;
         }
         if now < self.next_probe {
             return Verdict::AskAgainAt(self.next_probe);
+        }
+        // An answer that seemed to be to a repeat may have been to its first copy. Then the answers
+        // to the messages between the two would have followed it by now.
+        if serial < self.last_answered {
+            self.furthest = self.furthest.map(|(_, at)| (self.last_answered, at));
+            return Verdict::Repeat;
         }
         self.back_off = self.back_off.saturating_add(1);
         (self.next_probe, self.is_probed) = (now + self.wait(0), true);

@@ -201,11 +201,15 @@ fn a_peer_that_stalls_gets_a_few_probes_and_not_every_request_again() {
 }
 
 #[test]
-fn one_probe_that_is_answered_shows_the_rest_of_a_burst_to_be_lost() {
+fn silence_after_an_answered_probe_shows_the_rest_of_a_burst_to_be_lost() {
     let mut net = acquainted(Duration::ZERO);
     net.wire.lose(Kind::Req, 100);
     net.connect_many((A, B), 100, Timing::default());
-    net.wait(ms(25));
+    // The jitter makes the 49th the probe. Its answer may be to the first copy, so it says nothing
+    // of those after it, whose answers could be right behind.
+    net.wait(ms(55));
+    assert_eq!((net.hosts[B].established(), net.wire.all(Kind::Req).count()), (40 + 49, 149));
+    net.wait(ms(80));
     assert_eq!((net.hosts[B].established(), net.wire.all(Kind::Req).count()), (40 + 100, 200));
 }
 
