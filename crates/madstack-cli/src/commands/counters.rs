@@ -14,8 +14,10 @@ use crate::{input, nodes, options, output, parse};
 
 const EXTRA_HELP: &str = "\
 Examples:
-  madstack counters 30 1        port 1 of the node at LID 30
-  madstack counters --errors    the fabric's ports that have errors
+  # Port 1 of the node at LID 30
+  madstack counters 30 1
+  # The fabric's ports that have errors
+  madstack counters --errors
 
 Exit status: 0 for a complete result, even with errors in it, 1 for none, 2 for bad usage, 3 for a \
 partial result.";

@@ -70,10 +70,18 @@ fn a_flag_takes_the_same_value_everywhere_and_a_letter_stands_for_one_flag() {
 }
 
 #[test]
-fn each_command_gives_its_exit_statuses() {
+fn each_command_gives_its_exit_statuses_and_examples_that_parse_and_fit_a_manual_page() {
     for command in madstack_cli::command().get_subcommands() {
         let help = command.clone().render_long_help().to_string().to_lowercase();
         assert!(help.contains("exit status"), "{help}");
+        let extra = command.get_after_long_help().map(ToString::to_string).unwrap_or_default();
+        for line in extra.lines().filter(|line| line.starts_with("  ")) {
+            assert!(line.len() <= 70, "{line}");
+            let mut parts = line.split(['|', '>']).map(str::trim);
+            if let Some(ours) = parts.find(|part| part.starts_with("madstack")) {
+                madstack_cli::command().try_get_matches_from(ours.split(' ')).expect(line);
+            }
+        }
     }
 }
 

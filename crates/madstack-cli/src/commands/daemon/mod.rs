@@ -21,8 +21,10 @@ use crate::{logging, output, parse};
 
 const EXTRA_HELP: &str = "\
 Examples:
-  madstack daemon --beside-kernel               while ib_cm is loaded
-  madstack daemon --sim --runtime-dir /tmp/ms   with no device and no root
+  # While ib_cm is loaded
+  madstack daemon --beside-kernel
+  # With no device and no root
+  madstack daemon --sim --runtime-dir /tmp/ms
 
 Exit status: 0 after SIGTERM or SIGINT, 1 if it cannot start or go on, 2 for bad usage.";
 

@@ -17,7 +17,8 @@ use crate::output;
 
 const EXTRA_HELP: &str = "\
 Examples:
-  madstack doctor --beside-kernel    for a host that keeps ib_cm
+  # For a host that keeps ib_cm
+  madstack doctor --beside-kernel
 
 Exit status: 0 if nothing is in the way, 1 if there is a problem, 2 for bad usage.";
 

@@ -20,11 +20,16 @@ use crate::{exit, parse};
 
 const EXTRA_HELP: &str = "\
 Examples:
-  madstack query portinfo             the local port
-  madstack query -D portinfo 0,1 7    port 7 of the switch behind our port 1
+  # The local port
+  madstack query portinfo
+  # Port 7 of the switch behind our port 1
+  madstack query -D portinfo 0,1 7
+  # The description of a node, by its GUID
   madstack query -G nodedesc 0x0002c9030001e3f1
-  madstack query path 14 35           the paths from LID 14 to LID 35
-  madstack query node --json          every node that the SA knows
+  # The paths from LID 14 to LID 35
+  madstack query path 14 35
+  # Every node that the SA knows
+  madstack query node --json
 
 Exit status: 0 for an answer, even an empty one, 1 for none, 2 for bad usage, 3 for a table that \
 lacks a part.";

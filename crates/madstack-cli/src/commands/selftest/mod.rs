@@ -28,10 +28,14 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 const EXTRA_HELP: &str = "\
 Examples:
-  madstack selftest                                  the fabric alone
-  madstack selftest 192.0.2.2:7471                   on both hosts, each naming the other
-  madstack selftest 192.0.2.2:7471 --beside-kernel   the same while ib_cm is loaded
-  madstack selftest 192.0.2.2:7174 --role connect    to `rping -s` on that host
+  # The fabric alone
+  madstack selftest
+  # On both hosts, each naming the other
+  madstack selftest 192.0.2.2:7471
+  # The same while ib_cm is loaded
+  madstack selftest 192.0.2.2:7471 --beside-kernel
+  # To `rping -s` on that host
+  madstack selftest 192.0.2.2:7174 --role connect
 
 Exit status: 0 if every check that applies has passed, 1 if one failed or none ran, 2 for bad \
 usage, 3 if some passed and others could not run.";
