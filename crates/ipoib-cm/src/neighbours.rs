@@ -41,7 +41,10 @@ impl Neighbours {
             [] => return Ok(()),
             [ip, gid] => (ip, gid, DEFAULT_QPN),
             [ip, gid, qpn] => (ip, gid, qpn),
-            _ => bail!("expected an IP address, a GID and perhaps a QPN, as in `10.0.0.7 fe80::7`"),
+            _ => bail!(
+                "expected an IP address, a GID and perhaps a QPN, as in `10.0.0.7 fe80::7`, \
+                 and found {line:.64?}"
+            ),
         };
         let ip: IpAddr = ip.parse().map_err(|_| anyhow!("{ip:.64?} is not an IP address"))?;
         let link = LinkAddress { gid: parse_gid(gid)?, qpn: parse_qpn(qpn)? };
@@ -109,6 +112,8 @@ mod tests {
             ("10.0.0.8", "line 3: expected an IP address, a GID"),
             ("node\x1b[2J fe80::1", r#"line 3: "node\u{1b}[2J" is not an IP address"#),
             ("10.0.0.8 node8", r#"line 3: "node8" is not a GID"#),
+            ("10.0.0.8 4f", r#"line 3: "4f" is not a GID"#),
+            ("10.0.0.8 49151", r#"line 3: "49151" is not a GID"#),
             ("10.0.0.8 fe80::8 1000000", r#"line 3: "1000000" is not a QPN"#),
             ("10.0.0.7 fe80::9", "line 3: 10.0.0.7 is also at 192.0.2.7"),
         ] {

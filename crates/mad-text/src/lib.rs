@@ -10,7 +10,7 @@
 //! let (number, line) = text.lines().last().unwrap();
 //! let words: Vec<_> = mad_text::words(line).collect();
 //! assert_eq!((number, &words[..]), (2, &["10.0.0.7", "fe80::7"][..]));
-//! assert_eq!(mad_text::gid(words[1]), mad_text::gid("0x0000000000000007"));
+//! assert_eq!(mad_text::gid("0x0002c90300000007"), mad_text::gid("fe80::2:c903:0:7"));
 //! # Ok::<(), mad_text::BadFile>(())
 //! ```
 #![forbid(unsafe_code)]
@@ -18,7 +18,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
-use mad_wire::{Gid, Guid};
+use mad_wire::{Gid, Guid, Lid};
 
 /// The text of a file.
 #[derive(Clone, Debug)]
@@ -92,10 +92,12 @@ pub fn words(line: &str) -> impl Iterator<Item = &str> {
     content.split(is_gap).filter(|word| !word.is_empty())
 }
 
-/// A GID, or a port GUID, which stands for its GID in the default subnet.
+/// A GID, or a port GUID, which stands for its GID in the default subnet. A number of 16 bits is
+/// neither: it is a LID or a QPN in the wrong column.
 pub fn gid(word: &str) -> Option<Gid> {
-    let by_guid = |_| word.parse().map(|guid: Guid| Gid::new(Gid::DEFAULT_PREFIX, guid));
-    word.parse().or_else(by_guid).ok()
+    let guid =
+        word.parse().ok().filter(|guid: &Guid| guid.0 > 0xffff && word.parse::<Lid>().is_err());
+    word.parse().ok().or(guid.map(|guid| Gid::new(Gid::DEFAULT_PREFIX, guid)))
 }
 
 #[cfg(test)]
