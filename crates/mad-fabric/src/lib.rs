@@ -9,8 +9,8 @@
 //! from `Stack::open`.
 //!
 //! ```
+//! use mad_fabric::topology::Topology;
 //! use mad_fabric::{CounterSweep, Discovery};
-//! use mad_topology::Topology;
 //! use madstack::{PortChoice, Stack};
 //!
 //! let fabric = mad_sim::Fabric::from_topology(1, &Topology::fat_tree(4)?);
@@ -40,5 +40,6 @@ mod sweep;
 pub use counters::{CounterSweep, Reading, Readings};
 pub use discovery::{Discovered, Discovery};
 pub use driver::run;
+pub use mad_topology as topology;
 pub use problem::{Failure, Place, Problem, Problems};
 pub use sweep::{Progress, Request, Sweep, Token};

@@ -48,16 +48,19 @@ macro_rules! structs {
 }
 
 mod constants;
-#[allow(missing_docs, reason = "the manual pages of libibverbs apply")]
+#[doc(hidden)]
 mod functions;
-#[allow(missing_docs, reason = "the manual pages of libibverbs apply")]
+#[doc(hidden)]
 mod inline;
 #[cfg(test)]
 mod tests;
 mod types;
 
 pub use constants::*;
-pub use types::{ibv_ah_attr, ibv_device_attr, ibv_gid, ibv_global_route, ibv_qp_attr, ibv_qp_cap};
+pub use types::{
+    ibv_ah_attr, ibv_context, ibv_device_attr, ibv_gid, ibv_global_route, ibv_qp, ibv_qp_attr,
+    ibv_qp_cap,
+};
 
 // For the rest of this crate and for our librdmacm.
 #[doc(hidden)]
