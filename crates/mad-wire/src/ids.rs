@@ -4,6 +4,7 @@ use core::fmt;
 use core::net::{IpAddr, Ipv6Addr};
 use core::str::FromStr;
 
+use crate::value::HexBytes;
 use crate::{FieldType, Span, Value, integer_field};
 
 /// Makes an identifier that prints in hexadecimal. `pub` on the field means any value is valid.
@@ -162,7 +163,8 @@ integer_field!(Guid, 64, |raw| Self(raw), |guid| guid.0, Value::Guid(guid));
 
 impl fmt::Display for Guid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#018x}", self.0)
+        f.write_str("0x")?;
+        HexBytes(&self.0.to_be_bytes()).fmt(f)
     }
 }
 

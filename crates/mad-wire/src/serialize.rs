@@ -4,6 +4,7 @@
 
 use core::fmt::{self, Write};
 use core::marker::PhantomData;
+use core::net::IpAddr;
 use core::str::FromStr;
 
 use arrayvec::ArrayString;
@@ -62,14 +63,27 @@ impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
     }
 }
 
-/// Each type, with room for its longest text. `collect_str` would allocate in MessagePack, and the
-/// daemon writes some fifty identifiers for each connection.
+fn as_displayed(text: &mut impl Write, id: &impl fmt::Display) -> fmt::Result {
+    write!(text, "{id}")
+}
+
+/// The same text, but several times as fast for IPv4.
+fn as_gid(text: &mut impl Write, gid: &Gid) -> fmt::Result {
+    let IpAddr::V4(address) = gid.to_ip() else { return as_displayed(text, gid) };
+    ["::ffff:", ".", ".", "."].into_iter().zip(address.octets()).try_for_each(|(before, octet)| {
+        text.write_str(before)?;
+        text.write_str(itoa::Buffer::new().format(octet))
+    })
+}
+
+/// Each type, the length of its longest text, and its writer. `collect_str` would allocate in
+/// MessagePack, and the daemon writes some fifty identifiers for each connection.
 macro_rules! as_text {
-    ($($type:ident: $room:literal),*) => {$(
+    ($($type:ident: $room:literal, $write:ident;)*) => {$(
         impl Serialize for $type {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 let mut text = ArrayString::<$room>::new();
-                write!(text, "{self}").map_err(serde::ser::Error::custom)?;
+                $write(&mut text, self).map_err(serde::ser::Error::custom)?;
                 serializer.serialize_str(&text)
             }
         }
@@ -82,7 +96,11 @@ macro_rules! as_text {
     )*};
 }
 
-as_text!(Guid: 18, Gid: 39, DirectedRoute: 253);
+as_text! {
+    Guid: 18, as_displayed;
+    Gid: 39, as_gid;
+    DirectedRoute: 253, as_displayed;
+}
 
 macro_rules! as_numbers {
     ($($($type:ident),+: |$id:ident| $to_number:expr, |$number:ident| $from_number:expr;)*) => {$($(

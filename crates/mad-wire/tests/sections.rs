@@ -103,7 +103,7 @@ fn the_longest_identifiers_pass_through_serde_as_they_print() {
     let route = DirectedRoute::new(&[255; DirectedRoute::MAX_HOPS]).unwrap();
     let all = (guid, gid, mapped, route);
     let json = serde_json::to_string(&all).unwrap();
-    assert_eq!(json, format!(r#"["{guid}","{gid}","::ffff:192.0.2.100","{route}"]"#));
+    assert_eq!(json, format!(r#"["0xffffffffffffffff","{gid}","{mapped}","{route}"]"#));
     assert_eq!(serde_json::from_str::<(Guid, Gid, Gid, DirectedRoute)>(&json).unwrap(), all);
 }
 
