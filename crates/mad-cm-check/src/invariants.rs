@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use mad_agent::Instant;
-use mad_cm::{Offer, QpAttributes, Transport};
+use mad_cm::{Offer, QpAttributes, QpType};
 use mad_wire::{Mtu, Psn, Qpn};
 
 /// A rule that the CM must keep.
@@ -172,7 +172,7 @@ pub struct Terms {
     sq_psn: Psn,
     serves: u8,
     issues: u8,
-    transport: Transport,
+    transport: QpType,
     mtu: Mtu,
 }
 

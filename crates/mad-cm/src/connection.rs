@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::exchange::migrate::Migration;
 use crate::outbox::Schedule;
 use crate::private_data::padded;
-use crate::{Init, ListenerId, PrivateData, QpAttributes, QpPath, Remote, Rtr, Rts, Transport};
+use crate::{Init, ListenerId, PrivateData, QpAttributes, QpPath, QpType, Remote, Rtr, Rts};
 
 /// Where a connection stands. The specification's MRA states are a flag on these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -111,7 +111,7 @@ pub(crate) struct Connection {
     pub(crate) remote: Side,
     /// Where our MADs go.
     pub(crate) peer: Address,
-    pub(crate) transport: Transport,
+    pub(crate) transport: QpType,
     pub(crate) retry_count: u8,
     pub(crate) pkey: PKey,
     pub(crate) mtu: Mtu,

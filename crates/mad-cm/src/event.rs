@@ -4,7 +4,7 @@ use mad_agent::{Address, Path};
 use mad_wire::{CommId, Guid, QKey, Qpn, ServiceId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Ece, End, IpEndpoints, ListenerId, PrivateData, QpPath, Transport};
+use crate::{Ece, End, IpEndpoints, ListenerId, PrivateData, QpPath, QpType};
 
 /// Something that happened to one connection or lookup.
 ///
@@ -72,7 +72,7 @@ pub struct Remote {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
-    /// The listener that it came to.
+    /// The listener that it came to, for those who drive a [`Cm`](crate::Cm) themselves.
     #[serde(skip)]
     pub listener: ListenerId,
     /// The service that it asks for.
@@ -84,7 +84,7 @@ pub struct Request {
     /// The path to fail over to.
     pub alternate_path: Option<Path>,
     /// The kind of both queue pairs.
-    pub transport: Transport,
+    pub transport: QpType,
     /// How often both repeat a packet that is not acknowledged.
     pub retry_count: u8,
     /// What the requester offers.
@@ -119,7 +119,7 @@ pub struct PathProposal {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LookupRequest {
-    /// The listener that it came to.
+    /// The listener that it came to, for those who drive a [`Cm`](crate::Cm) themselves.
     #[serde(skip)]
     pub listener: ListenerId,
     /// The service that it asks for.

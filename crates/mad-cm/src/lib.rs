@@ -78,8 +78,10 @@ pub use event::{
     Confirmation, Event, EventKind, Found, LookupRequest, PathProposal, Remote, Request,
 };
 pub use listeners::{ListenerId, Serves};
-pub use params::{Connect, Ece, Lookup, Offer, Route, Timing, Transport};
+pub use params::{Connect, Ece, Lookup, Offer, QpType, Route, Timing};
 pub use private_data::PrivateData;
+#[doc(hidden)]
+pub use private_data::check_private_data;
 pub use qp::{Init, QpAttributes, QpPath, Rtr, Rts};
 #[doc(hidden)]
 pub use saved::{Saved, Summary};

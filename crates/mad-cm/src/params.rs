@@ -4,12 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use mad_agent::Path;
-use mad_wire::cm::{IpHeader, MessageKind, Req, SidrReq, TransportType};
+use mad_wire::cm::{IpHeader, MessageKind, Req, TransportType};
 use mad_wire::{Oui, Psn, Qpn, TimeoutExp};
 use serde::{Deserialize, Serialize};
 
 use crate::outbox::Schedule;
-use crate::private_data::fill;
+use crate::private_data::check_private_data;
 use crate::{Error, Service};
 
 /// One side's queue pair, and its private data: what a REQ or a REP says of its sender.
@@ -84,7 +84,7 @@ impl Ece {
 /// The kind of queue pair that is connected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
-pub enum Transport {
+pub enum QpType {
     /// Reliable connected.
     #[default]
     Rc,
@@ -94,7 +94,7 @@ pub enum Transport {
     Xrc,
 }
 
-impl Transport {
+impl QpType {
     const XRC_EXTENDED_TYPE: u8 = 1;
 
     pub(crate) fn of(req: &Req) -> Option<Self> {
@@ -154,7 +154,7 @@ pub struct Connect {
     /// Its queue pair and private data.
     pub offer: Offer,
     /// The kind of both queue pairs.
-    pub transport: Transport,
+    pub transport: QpType,
     /// How often both repeat a packet that is not acknowledged: at most 7, which is the default.
     pub retry_count: u8,
     /// Its timers.
@@ -171,11 +171,9 @@ impl Connect {
     }
 
     /// Checks what can be checked before a route is known.
+    #[doc(hidden)]
     pub fn check(&self, service: Service) -> Result<(), Error> {
-        let header = header_placeholder(service);
-        let area = fill(MessageKind::Req, header, &self.offer.private_data)?;
-        Req::new().set_private_data(area);
-        Ok(())
+        check_private_data(MessageKind::Req, header_size(service), &self.offer.private_data)
     }
 }
 
@@ -197,16 +195,14 @@ pub struct Lookup {
 
 impl Lookup {
     /// Checks what can be checked before a route is known.
+    #[doc(hidden)]
     pub fn check(&self, service: Service) -> Result<(), Error> {
-        let area = fill(MessageKind::SidrReq, header_placeholder(service), &self.private_data)?;
-        SidrReq::new().set_private_data(area);
-        Ok(())
+        check_private_data(MessageKind::SidrReq, header_size(service), &self.private_data)
     }
 }
 
-fn header_placeholder(service: Service) -> &'static [u8] {
-    static HEADER: IpHeader = IpHeader::new();
-    service.socket_addr().map_or(&[], |_| HEADER.as_bytes())
+fn header_size(service: Service) -> usize {
+    service.socket_addr().map_or(0, |_| size_of::<IpHeader>())
 }
 
 /// How a request reaches its peer.

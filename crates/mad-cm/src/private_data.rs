@@ -80,17 +80,23 @@ pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
 }
 
+/// Refuses `data` that does not fit a `message`, behind a header of this size.
+pub fn check_private_data(message: MessageKind, header: usize, data: &[u8]) -> Result<(), Error> {
+    let (given, limit) = (data.len(), message.private_data_size() - header);
+    if given <= limit { Ok(()) } else { Err(Error::PrivateDataTooLong { message, given, limit }) }
+}
+
 /// The private data area of a `message`: `header`, then `data`, then zeroes.
 pub(crate) fn fill<const N: usize>(
     message: MessageKind,
     header: &[u8],
     data: &[u8],
 ) -> Result<[u8; N], Error> {
+    check_private_data(message, header.len(), data)?;
     let mut area = [0; N];
     let (head, rest) = area.split_at_mut(header.len());
     head.copy_from_slice(header);
-    let too_long = Error::PrivateDataTooLong { message, given: data.len(), limit: rest.len() };
-    rest.get_mut(..data.len()).ok_or(too_long)?.copy_from_slice(data);
+    rest[..data.len()].copy_from_slice(data);
     Ok(area)
 }
 

@@ -4,7 +4,7 @@ use mad_agent::Address;
 use mad_wire::{Mtu, PortId, Psn, Qpn, Rate, TimeoutExp};
 use serde::{Deserialize, Serialize};
 
-use crate::Transport;
+use crate::QpType;
 
 /// The attributes for each of a queue pair's three steps. Apply them in order: the listener before
 /// it accepts, and the requester before it establishes.
@@ -14,7 +14,7 @@ use crate::Transport;
 #[non_exhaustive]
 pub struct QpAttributes {
     /// The kind of queue pair.
-    pub transport: Transport,
+    pub transport: QpType,
     /// For the step to INIT.
     pub init: Init,
     /// For the step to "ready to receive".

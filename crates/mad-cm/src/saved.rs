@@ -12,7 +12,7 @@ use crate::connection::{Connection, Role, Side};
 use crate::exchange::migrate::Migration;
 use crate::outbox::{Question, Schedule};
 use crate::private_data::without_padding;
-use crate::{Cm, ListenerId, QpPath, State, Transport};
+use crate::{Cm, ListenerId, QpPath, QpType, State};
 
 /// All that a CM needs to take a connection on.
 // This is stored, by position. Add fields at the end, with `#[serde(default)]`.
@@ -24,7 +24,7 @@ pub struct Saved {
     source: Option<(PortSpace, SocketAddr)>,
     sides: (Side, Side),
     peer: Address,
-    transport: Transport,
+    transport: QpType,
     retry_count: u8,
     pkey: PKey,
     mtu: Mtu,

@@ -52,11 +52,6 @@ impl Decision {
             }
             Self::NotifyEstablished | Self::NotifyMigrated => return Ok(()),
         };
-        let (given, limit) = (data.len(), message.private_data_size());
-        if given > limit {
-            Err(Error::PrivateDataTooLong { message, given, limit })
-        } else {
-            Ok(())
-        }
+        mad_cm::check_private_data(message, 0, data)
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use madstack::wire::TimeoutExp;
 use madstack::{
-    Confirmation, Connect, End, Incoming, Notifier, Offer, Pending, QpAttributes, Remote, Reply,
-    Target, Transport,
+    Confirmation, Connect, End, Incoming, Notifier, Offer, Pending, QpAttributes, QpType, Remote,
+    Reply, Target,
 };
 
 use crate::queues::Queues;
@@ -126,7 +126,7 @@ struct Running(Arc<Queues>);
 
 impl Running {
     fn start(queues: Arc<Queues>, agreed: &QpAttributes, side: Side) -> Result<Self> {
-        if agreed.transport != Transport::Rc {
+        if agreed.transport != QpType::Rc {
             return Err(Error::Mismatch("the connection is not RC, but the queue pair is"));
         } else if agreed.init.port.guid != queues.device.port().guid {
             return Err(Error::Mismatch(

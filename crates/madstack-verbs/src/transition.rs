@@ -3,7 +3,7 @@
 use std::ffi::c_uint;
 
 use madstack::wire::Rate;
-use madstack::{Address, Psn, QKey, QpAttributes, QpPath, Transport};
+use madstack::{Address, Psn, QKey, QpAttributes, QpPath, QpType};
 
 use crate::Result;
 use crate::error::done;
@@ -77,7 +77,7 @@ impl Transition {
         step.attr.path_mtu = rtr.path_mtu.0.into();
         step.attr.dest_qp_num = rtr.dest_qpn.get();
         step.attr.rq_psn = rtr.rq_psn.get();
-        if let (Transport::Rc, _) | (Transport::Xrc, Side::Listener) = (agreed.transport, side) {
+        if let (QpType::Rc, _) | (QpType::Xrc, Side::Listener) = (agreed.transport, side) {
             step.mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
             step.attr.max_dest_rd_atomic = rtr.max_dest_rd_atomic;
             step.attr.min_rnr_timer = rtr.min_rnr_timer;
@@ -90,13 +90,13 @@ impl Transition {
         let (mut step, rts) = (Self::to_state(IBV_QPS_RTS), &agreed.rts);
         step.mask |= IBV_QP_SQ_PSN;
         step.attr.sq_psn = rts.sq_psn.get();
-        if let (Transport::Rc, _) | (Transport::Xrc, Side::Requester) = (agreed.transport, side) {
+        if let (QpType::Rc, _) | (QpType::Xrc, Side::Requester) = (agreed.transport, side) {
             step.mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
             step.attr.retry_cnt = rts.retry_count;
             step.attr.rnr_retry = rts.rnr_retry;
             step.attr.max_rd_atomic = rts.max_rd_atomic;
         }
-        if agreed.transport != Transport::Uc {
+        if agreed.transport != QpType::Uc {
             step.mask |= IBV_QP_TIMEOUT;
             step.attr.timeout = rts.timeout.get();
         }

@@ -2,13 +2,13 @@
 
 use madstack::wire::Rate;
 use madstack::{
-    Address, Connect, Lid, Offer, PortId, QpAttributes, Qpn, ServiceId, Stack, Target, Transport,
+    Address, Connect, Lid, Offer, PortId, QpAttributes, QpType, Qpn, ServiceId, Stack, Target,
 };
 use madstack_verbs::sys::*;
 use madstack_verbs::{Context, Side, Transition, address_vector};
 
 /// What the requester and the listener are told.
-fn agree(transport: Transport, has_alternate: bool) -> [QpAttributes; 2] {
+fn agree(transport: QpType, has_alternate: bool) -> [QpAttributes; 2] {
     let fabric = mad_sim::Fabric::new(1);
     let (here, there) = (fabric.add_host("client"), fabric.add_host("server"));
     let [client, server] = [&here, &there].map(|host| Stack::open_on(host.transport()).unwrap());
@@ -32,9 +32,9 @@ fn each_kind_gets_the_attributes_that_it_requires_and_no_others() {
     let serves = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     let asks = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
     for (transport, requester, listener) in [
-        (Transport::Rc, [init, rtr | serves, rts | asks], [init, rtr | serves, rts | asks]),
-        (Transport::Uc, [init, rtr, rts], [init, rtr, rts]),
-        (Transport::Xrc, [init, rtr, rts | asks], [init, rtr | serves, rts | IBV_QP_TIMEOUT]),
+        (QpType::Rc, [init, rtr | serves, rts | asks], [init, rtr | serves, rts | asks]),
+        (QpType::Uc, [init, rtr, rts], [init, rtr, rts]),
+        (QpType::Xrc, [init, rtr, rts | asks], [init, rtr | serves, rts | IBV_QP_TIMEOUT]),
     ] {
         let [ours, theirs] = agree(transport, false);
         let ours = Transition::connecting(&ours, Side::Requester);
@@ -47,7 +47,7 @@ fn each_kind_gets_the_attributes_that_it_requires_and_no_others() {
 
 #[test]
 fn an_alternate_path_is_loaded_at_rtr_and_armed_at_rts() {
-    let [agreed, _] = agree(Transport::Rc, true);
+    let [agreed, _] = agree(QpType::Rc, true);
     let [_, rtr, rts] = Transition::connecting(&agreed, Side::Requester);
     assert_ne!(rtr.mask & IBV_QP_ALT_PATH, 0);
     assert_eq!(rtr.attr.alt_ah_attr.grh.dgid, rtr.attr.ah_attr.grh.dgid);

@@ -92,8 +92,8 @@ pub use mad_capture::{Capture, Counts as CaptureCounts};
 pub use mad_cm::{
     Config as CmConfig, Confirmation, Connect, Ece, End, Error as CmError, Found, Init as QpInit,
     IpEndpoints, Lookup, LookupRequest, Mode, Offer, PathProposal, PrivateData, QpAttributes,
-    QpPath, Rejection, Remote, Request, Route, Rtr as QpRtr, Rts as QpRts, Service, Silence,
-    State as CmState, Tables, TimerProfile, Timing, Transport,
+    QpPath, QpType, Rejection, Remote, Request, Route, Rtr as QpRtr, Rts as QpRts, Service,
+    Silence, State as CmState, Tables, TimerProfile, Timing,
 };
 pub use mad_engine::{
     Access, AddressMap, AddressMapError, Cause, Config, Message, PortChoice, Target,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mad_agent::{Address, Transmit};
-use mad_cm::{Event, Transport};
+use mad_cm::{Event, QpType};
 use mad_wire::{CommId, Mad};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub(crate) struct Ask {
     pub(crate) way: usize,
     pub(crate) has_alternate: bool,
     pub(crate) is_served: bool,
-    pub(crate) transport: Transport,
+    pub(crate) transport: QpType,
     pub(crate) queue_pair: QueuePair,
     pub(crate) timeout: Duration,
     pub(crate) retries: u8,

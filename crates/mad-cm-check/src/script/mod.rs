@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
-use mad_cm::{State, TimerProfile, Transport};
+use mad_cm::{QpType, State, TimerProfile};
 use mad_wire::{CommId, TimeoutExp};
 
 use self::choices::Choices;
@@ -140,7 +140,7 @@ fn deadline(choices: &mut Choices<'_>, one_in: usize) -> Option<Duration> {
 }
 
 fn ask(choices: &mut Choices<'_>) -> Ask {
-    use Transport::{Rc, Uc, Xrc};
+    use QpType::{Rc, Uc, Xrc};
     Ask {
         to: choices.below(Fabric::HOSTS),
         way: choices.below(4),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mad_cm::{Timing, Transport};
+use mad_cm::{QpType, Timing};
 
 use crate::node::{Ask, Call, Input, Mishap, Node, Numbering, QueuePair, Spent};
 
@@ -48,7 +48,7 @@ impl Bound {
                 way: 0,
                 has_alternate: false,
                 is_served: true,
-                transport: Transport::Rc,
+                transport: QpType::Rc,
                 queue_pair: queue_pair((2, 5)),
                 timeout,
                 retries: self.retries,

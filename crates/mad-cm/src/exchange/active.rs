@@ -14,10 +14,10 @@ use super::{Handled, Seen};
 use crate::connection::{Connection, Role, Side};
 use crate::memory::Late;
 use crate::outbox::{Question, Schedule};
-use crate::private_data::fill;
+use crate::private_data::{check_private_data, fill};
 use crate::{
-    Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, Remote, Route, Service,
-    State, Timing, Transport, wire_path,
+    Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, QpType, Remote, Route,
+    Service, State, Timing, wire_path,
 };
 
 /// A route, completed with what a request by IP address adds to it.
@@ -71,7 +71,7 @@ impl Cm {
         let ece = offer.ece.unwrap_or(Ece::NONE);
 
         // An XRC initiator only sends, so it says nothing of receiving.
-        let receives = connect.transport != Transport::Xrc;
+        let receives = connect.transport != QpType::Xrc;
         let local = Side {
             id,
             guid: path.port.guid,
@@ -195,7 +195,7 @@ impl Cm {
             return Err(DropReason::WrongState);
         }
         let connection = self.connections.get_mut(id).ok_or(DropReason::UnknownConnection)?;
-        let is_xrc = connection.transport == Transport::Xrc;
+        let is_xrc = connection.transport == QpType::Xrc;
         let remote = Side {
             id: rep.local_comm_id(),
             guid,
@@ -242,7 +242,7 @@ impl Cm {
         id: CommId,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        Rtu::new().set_private_data(fill(MessageKind::Rtu, &[], private_data)?);
+        check_private_data(MessageKind::Rtu, 0, private_data)?;
         let connection = self.connections.in_state(id, State::RepReceived)?;
         connection.last_words = private_data.into();
         self.outbox.confirm(now, id, connection.peer, rtu_of(connection));

@@ -13,15 +13,15 @@ use crate::memory::{Fingerprint, Late};
 use crate::outbox::{Question, Schedule};
 use crate::private_data::fill;
 use crate::{
-    Cm, Confirmation, Ece, Error, EventKind, Offer, PrivateData, QpAttributes, QpPath, Remote,
-    Request, Serves, State, TimerProfile, Transport, wire_path,
+    Cm, Confirmation, Ece, Error, EventKind, Offer, PrivateData, QpAttributes, QpPath, QpType,
+    Remote, Request, Serves, State, TimerProfile, wire_path,
 };
 
 /// A REQ that has passed every check.
 struct Admitted {
     id: CommId,
     found: Match,
-    transport: Transport,
+    transport: QpType,
     primary: (Path, QpPath),
     alternate: Option<(Path, QpPath)>,
 }
@@ -101,9 +101,9 @@ impl Cm {
         });
         let alternate = alternate.transpose()?;
         let found = found.map_err(|_| RejReason::CONSUMER)?;
-        let transport = Transport::of(req);
+        let transport = QpType::of(req);
         let in_tcp_space = matches!(req.service_id().to_port(), Some((PortSpace::TCP, _)));
-        if found.ip.is_some() && in_tcp_space && transport != Some(Transport::Rc) {
+        if found.ip.is_some() && in_tcp_space && transport != Some(QpType::Rc) {
             return Err(RejReason::CONSUMER);
         }
         let transport = transport.ok_or(RejReason::INVALID_TRANSPORT_TYPE)?;
@@ -234,7 +234,7 @@ impl Cm {
             .set_ece_vendor_id(ece.vendor)
             .set_private_data(private_data);
         match connection.transport {
-            Transport::Xrc => rep.set_local_eecn(local.qpn).set_srq(true),
+            QpType::Xrc => rep.set_local_eecn(local.qpn).set_srq(true),
             _ => {
                 rep.set_local_qpn(local.qpn).set_srq(offer.srq).set_flow_control(offer.flow_control)
             }
@@ -269,7 +269,7 @@ impl Cm {
 fn accepting_side(connection: &Connection, offer: &Offer) -> Side {
     let remote = &connection.remote;
     // An XRC target only receives.
-    let can_issue = if connection.transport == Transport::Xrc { 0 } else { offer.initiator_depth };
+    let can_issue = if connection.transport == QpType::Xrc { 0 } else { offer.initiator_depth };
     Side {
         qpn: offer.qpn,
         psn: offer.starting_psn.unwrap_or(connection.local.psn),

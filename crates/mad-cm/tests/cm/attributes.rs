@@ -147,12 +147,12 @@ fn events_give_the_peers_offer_and_the_whole_private_data_area() {
 #[test]
 fn uc_is_asked_for_by_transport_type_1() {
     let mut net = Net::infiniband();
-    let (a, b) = agree(&mut net, |connect| connect.transport = Transport::Uc, &offer(0x22));
+    let (a, b) = agree(&mut net, |connect| connect.transport = QpType::Uc, &offer(0x22));
     assert_eq!(net.wire.last_packet(Kind::Req).mad.data[43] >> 1 & 3, 1);
-    assert_eq!(net.hosts[B].request(b).transport, Transport::Uc);
+    assert_eq!(net.hosts[B].request(b).transport, QpType::Uc);
     assert_eq!(
         [(A, a), (B, b)].map(|(host, id)| net.attributes(host, id).transport),
-        [Transport::Uc; 2]
+        [QpType::Uc; 2]
     );
 }
 
@@ -160,7 +160,7 @@ fn uc_is_asked_for_by_transport_type_1() {
 fn xrc_has_a_sending_requester_and_a_target_whose_qpn_is_in_the_eecn() {
     let mut net = Net::infiniband();
     let change = |connect: &mut Connect| {
-        (connect.transport, connect.offer) = (Transport::Xrc, distinct(0x11, 0, [4, 3, 2, 15]));
+        (connect.transport, connect.offer) = (QpType::Xrc, distinct(0x11, 0, [4, 3, 2, 15]));
         connect.offer.srq = true;
     };
     let (a, b) = agree(&mut net, change, &distinct(0x22, 0, [5, 5, 6, 15]));
@@ -183,7 +183,7 @@ fn xrc_has_a_sending_requester_and_a_target_whose_qpn_is_in_the_eecn() {
 fn an_xrc_target_issues_no_reads_whatever_the_request_allows() {
     let mut net = Net::infiniband();
     net.wire.edit(|req: &mut Req| req.set_responder_resources(4));
-    agree(&mut net, |connect| connect.transport = Transport::Xrc, &offer(0x22));
+    agree(&mut net, |connect| connect.transport = QpType::Xrc, &offer(0x22));
     assert_eq!(net.wire.last::<Rep>().initiator_depth(), 0);
 }
 

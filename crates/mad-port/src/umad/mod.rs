@@ -87,6 +87,7 @@ impl UmadTransport {
     }
 
     /// What waits for the ports. It can wait for the caller's own descriptors too.
+    #[doc(hidden)]
     pub fn reactor(&self) -> Reactor {
         self.reactor.clone()
     }

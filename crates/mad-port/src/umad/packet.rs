@@ -1,11 +1,8 @@
 //! Between addresses and the umad header.
 
 use mad_agent::{Address, GidEntry, Grh, Port, Transmit};
-use mad_wire::{Gid, Lid, Mad, Qpn};
+use mad_wire::{Gid, Lid, Mad, QKey, Qpn};
 use umad_sys::Header;
-
-/// The Q_Key of QP1. Linux ignores the field, but ibsim passes it on.
-const GSI_QKEY: u32 = 0x8001_0000;
 
 /// The header that sends `transmit` from the GID at `gid_index`. It names no agent yet.
 pub(super) fn header(transmit: &Transmit, gid_index: u8) -> Header {
@@ -16,7 +13,8 @@ pub(super) fn header(transmit: &Transmit, gid_index: u8) -> Header {
     let local = Header {
         timeout_ms: millis.map_or(0, |millis| millis.clamp(1, i32::MAX as u128) as u32),
         qpn: qpn.get().into(),
-        qkey: if qpn == Qpn::SMI { 0 } else { GSI_QKEY }.into(),
+        // Linux ignores the field, but ibsim passes it on.
+        qkey: if qpn == Qpn::SMI { 0 } else { QKey::GSI.0 }.into(),
         lid: to.lid.0.into(),
         sl: to.sl,
         path_bits: to.path_bits,

@@ -108,7 +108,7 @@ fn a_second_daemon_is_refused_and_names_the_first() {
     let bench = Bench::new();
     let error = Daemon::start(bench.settings.clone()).unwrap_err().to_string();
     assert!(error.contains(&format!("process {}", std::process::id())), "{error}");
-    bench.client().listen(own(7000)).unwrap();
+    drop(bench.client().listen(own(7000)).unwrap());
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_client_that_leaves_many_connections_has_them_all_closed() {
     let open: Vec<_> = accepting.into_iter().map(|accepting| wait(accepting).unwrap()).collect();
     wait(open[0].closed());
     // Its port is free as soon as the first of them has gone.
-    client.listen(own(7001)).unwrap();
+    drop(client.listen(own(7001)).unwrap());
     assert!(open.iter().all(|it| matches!(wait(it.closed()), End::PeerDisconnected(_))));
 }
 

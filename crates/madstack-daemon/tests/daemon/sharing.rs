@@ -100,7 +100,7 @@ fn a_port_is_in_use_by_whatever_name() {
     }
     drop(listener);
     bench.await_status(|status| status.listeners == 0);
-    other.listen(own(7000)).unwrap();
+    drop(other.listen(own(7000)).unwrap());
 }
 
 #[test]

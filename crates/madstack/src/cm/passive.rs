@@ -42,6 +42,7 @@ impl Stack {
 
 /// A service that takes requests for connections.
 #[derive(Debug)]
+#[must_use = "dropping this closes the listener"]
 pub struct Listener(pub(super) Queue);
 
 impl Listener {

@@ -130,7 +130,7 @@ fn a_listener_dropped_with_requests_pending_rejects_them_and_frees_its_port() {
     assert_eq!(reply.wait().unwrap_err().rejection().unwrap().reason, RejReason::CONSUMER);
     let later = client.connect(address, offer(1)).wait().unwrap_err();
     assert_eq!(later.rejection().unwrap().reason, RejReason::INVALID_SERVICE_ID);
-    server.listen(address).unwrap();
+    drop(server.listen(address).unwrap());
 }
 
 #[test]
@@ -157,5 +157,5 @@ fn shutdown_closes_every_handle_and_frees_the_cm_class() {
     assert!(matches!(passive.closed().wait_timeout(Duration::ZERO), Ok(End::Disconnected(_))));
     assert!(matches!(active.closed().wait(), End::PeerDisconnected(_)));
     assert_eq!(pair.listener.next().wait().unwrap_err().kind(), &Cause::Closed);
-    successor.listen(SocketAddr::from(([0; 4], 1))).unwrap();
+    drop(successor.listen(SocketAddr::from(([0; 4], 1))).unwrap());
 }

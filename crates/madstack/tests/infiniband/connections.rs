@@ -2,7 +2,7 @@
 
 use madstack::wire::Oui;
 use madstack::wire::cm::AprStatus;
-use madstack::{Connect, Ece, Lid, Lookup, Path, QKey, Qpn, ServiceId, Target, Transport};
+use madstack::{Connect, Ece, Lid, Lookup, Path, QKey, QpType, Qpn, ServiceId, Target};
 
 use crate::subnet::{SECOND, Subnet, connect, offer};
 
@@ -77,7 +77,7 @@ fn a_path_is_refused_then_loaded_and_carries_the_messages_after_migration() {
 fn both_ends_learn_the_transport() {
     let subnet = Subnet::new();
     let listener = subnet.theirs.listen(SERVICE).unwrap();
-    for (qpn, transport) in (2..).zip([Transport::Uc, Transport::Xrc]) {
+    for (qpn, transport) in (2..).zip([QpType::Uc, QpType::Xrc]) {
         let mut request = Connect::new(offer(qpn));
         request.transport = transport;
         let (active, passive) =

@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use madstack::wire::sa::PathRecord;
-use madstack::{PortSpace, Transport};
+use madstack::{PortSpace, QpType};
 use madstack_verbs::sys::*;
 
 use super::device::Device;
@@ -62,11 +62,11 @@ impl CmId {
             (PortSpace::UDP | PortSpace::IPOIB, _) | (PortSpace::IB, Some(IBV_QPT_UD)) => {
                 Kind::Datagram
             }
-            (PortSpace::IB, Some(IBV_QPT_UC)) => Kind::Connected(Transport::Uc),
+            (PortSpace::IB, Some(IBV_QPT_UC)) => Kind::Connected(QpType::Uc),
             (PortSpace::IB, Some(IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV)) => {
-                Kind::Connected(Transport::Xrc)
+                Kind::Connected(QpType::Xrc)
             }
-            (PortSpace::TCP | PortSpace::IB, _) => Kind::Connected(Transport::Rc),
+            (PortSpace::TCP | PortSpace::IB, _) => Kind::Connected(QpType::Rc),
             _ => return Err(Errno::EINVAL),
         };
         let usual = if kind == Kind::Datagram { IBV_QPT_UD } else { IBV_QPT_RC };

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use madstack::{
     Binding, Connection, End, Found, Incoming, IncomingLookup, Notifier, Pending, PortSpace,
-    QpAttributes, Reply, Route, Transport,
+    QpAttributes, QpType, Reply, Route,
 };
 use madstack_verbs::Side;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -21,7 +21,7 @@ use super::{Channel, Ends, Event, Host};
 /// The kind of queue pair that an ID is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    Connected(Transport),
+    Connected(QpType),
     Datagram,
 }
 

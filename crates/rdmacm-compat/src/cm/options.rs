@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use madstack::Transport;
+use madstack::QpType;
 
 use super::id::Step;
 use super::{Kind, State};
@@ -31,7 +31,7 @@ impl State {
     }
 
     pub(crate) fn set_ack_timeout(&mut self, timeout: u8) -> Result {
-        require(matches!(self.kind, Kind::Connected(Transport::Rc | Transport::Xrc)))?;
+        require(matches!(self.kind, Kind::Connected(QpType::Rc | QpType::Xrc)))?;
         self.options.ack_timeout = Some(timeout);
         Ok(())
     }

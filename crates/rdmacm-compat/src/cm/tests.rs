@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mad_sim::Fabric;
 use madstack::wire::sa::{PathRecord, query};
-use madstack::{Offer, PortChoice, PortSpace, Qpn, Stack, Transport};
+use madstack::{Offer, PortChoice, PortSpace, QpType, Qpn, Stack};
 use madstack_verbs::sys::IBV_QPS_RTR;
 
 use super::*;
@@ -55,7 +55,7 @@ fn parameters(qpn: u32) -> Parameters {
 
 #[test]
 fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
-    let (subnet, kind) = (Subnet::new(), Kind::Connected(Transport::Rc));
+    let (subnet, kind) = (Subnet::new(), Kind::Connected(QpType::Rc));
     let listener = Id::new(&subnet.channels[1], PortSpace::TCP, kind);
     let any = "0.0.0.0:7471".parse().unwrap();
     listener.with(|state| state.bind(any).and_then(|()| state.listen(0))).unwrap();
@@ -94,7 +94,7 @@ fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
 fn responses_pass_a_long_queue_in_their_order_but_no_event_of_their_own() {
     let subnet = Subnet::new();
     let channel = &subnet.channels[0];
-    let id = || Id::new(channel, PortSpace::TCP, Kind::Connected(Transport::Rc));
+    let id = || Id::new(channel, PortSpace::TCP, Kind::Connected(QpType::Rc));
     let respond = |id: &Arc<Id>| channel.put(id, Event::plain(EventKind::ConnectResponse));
     let (early, busy, passing) = (id(), id(), [id(), id(), id()]);
 
