@@ -14,17 +14,21 @@ use crate::{Endpoint, Envelope};
 const TRANSPORT_SIZE: u16 = (12 + 8 + Mad::SIZE + ICRC_SIZE) as u16;
 const UDP_SIZE: u16 = 8 + TRANSPORT_SIZE;
 const HOP_LIMIT: u8 = 64;
+const MAX_PSN: u32 = 0xff_ffff;
 
 /// Writes MADs as pcapng, each inside the headers of its [`Envelope`].
 ///
 /// What an envelope does not say is made up: MAC addresses, the UDP source port, the hop limit.
-/// PSNs and InfiniBand's CRCs are zero.
+/// InfiniBand's CRCs are zero. The PSN counts the packets, so that a repeat is not taken for a
+/// packet that was captured twice.
 #[derive(Debug)]
 pub struct Writer<W> {
     out: W,
     /// The link type of each interface so far. tcpdump refuses a file that declares two.
     links: Vec<u16>,
     size: u64,
+    /// That of the latest packet.
+    psn: u32,
 }
 
 impl<W: Write> Writer<W> {
@@ -33,7 +37,7 @@ impl<W: Write> Writer<W> {
 
     /// Begins a file.
     pub fn new(out: W) -> io::Result<Self> {
-        let mut writer = Self { out, links: Vec::new(), size: 0 };
+        let mut writer = Self { out, links: Vec::new(), size: 0, psn: 0 };
         // Version 1.0, and a section of unknown length.
         writer.block(BLOCK_SECTION, &[BYTE_ORDER_MARK, 1, u32::MAX, u32::MAX], &[])?;
         Ok(writer)
@@ -41,7 +45,8 @@ impl<W: Write> Writer<W> {
 
     /// Adds a MAD, with its time since 1970.
     pub fn write(&mut self, time: Duration, envelope: &Envelope, mad: &Mad) -> io::Result<()> {
-        let (link, packet) = packet(time, envelope, mad);
+        self.psn = self.psn % MAX_PSN + 1;
+        let (link, packet) = packet(time, envelope, transport(envelope, self.psn, mad));
         let interface = self.links.iter().take_while(|&&known| known != link).count();
         if interface == self.links.len() {
             self.block(BLOCK_INTERFACE, &[link.into(), 0], &[])?;
@@ -79,8 +84,7 @@ fn gid(end: Endpoint) -> Gid {
 }
 
 /// The link type and the bytes.
-fn packet(time: Duration, envelope: &Envelope, mad: &Mad) -> (u16, Vec<u8>) {
-    let transport = transport(envelope, mad);
+fn packet(time: Duration, envelope: &Envelope, transport: Vec<u8>) -> (u16, Vec<u8>) {
     let (from, to) = (gid(envelope.source), gid(envelope.destination));
     let (ether_type, network) = match (envelope.carrier, from.to_ip(), to.to_ip()) {
         (GidKind::RoceV1, ..) => {
@@ -101,11 +105,11 @@ fn packet(time: Duration, envelope: &Envelope, mad: &Mad) -> (u16, Vec<u8>) {
     (LINK_ETHERNET, ethernet.concat())
 }
 
-fn transport(envelope: &Envelope, mad: &Mad) -> Vec<u8> {
+fn transport(envelope: &Envelope, psn: u32, mad: &Mad) -> Vec<u8> {
     let (from, to) = (envelope.source.qpn, envelope.destination.qpn);
     let first = u32::from(UD_SEND) << 24 | u32::from(envelope.pkey.0);
     let qkey = if to == Qpn::SMI { 0 } else { QKey::GSI.0 };
-    let headers = [first, to.get(), 0, qkey, from.get()].map(u32::to_be_bytes);
+    let headers = [first, to.get(), psn, qkey, from.get()].map(u32::to_be_bytes);
     [headers.as_flattened(), mad.as_bytes(), &[0; ICRC_SIZE]].concat()
 }
 

@@ -83,6 +83,7 @@ pub(crate) enum Meaning {
     PathProposed,
     PathAnswered(AprStatus),
     Repeated,
+    Copy,
 }
 
 pub(crate) fn meaning(message: Message<'_>) -> Meaning {
@@ -120,6 +121,7 @@ impl Meaning {
             Self::PathAnswered(AprStatus::SUCCESS) => out.text("path accepted"),
             Self::PathAnswered(status) => out.text("path refused: ").display(status),
             Self::Repeated => out.text("repeated"),
+            Self::Copy => out.text("the same packet, captured again"),
         };
     }
 }

@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 
 use mad_agent::GidKind;
-use mad_wire::{Gid, Lid, Mad, PKey, Qpn};
+use mad_wire::{Gid, Lid, Mad, PKey, Psn, Qpn};
 
 use super::{Content, Packet, Traffic};
 use crate::numbers::*;
@@ -296,7 +296,8 @@ impl Walk<'_> {
         self.skip(1)?;
         self.envelope.pkey = PKey(self.short()?);
         self.envelope.destination.qpn = qpn(self.take()?);
-        self.skip(8)?;
+        let psn = Some(Psn::from_low_bits(u32::from_be_bytes(self.take()?)));
+        self.skip(4)?;
         self.envelope.source.qpn = qpn(self.take()?);
         // After a redirection, only one end is QP1.
         if self.envelope.source.qpn.get() > 1 && self.envelope.destination.qpn.get() > 1 {
@@ -312,6 +313,6 @@ impl Walk<'_> {
         };
         let mad = Mad::from_bytes(&self.rest[..length]).ok_or(self.too_short())?;
         let is_snapped = self.is_snapped && length < Mad::SIZE;
-        Ok(Packet { envelope: Some(self.envelope), mad, length, is_snapped })
+        Ok(Packet { envelope: Some(self.envelope), psn, mad, length, is_snapped })
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use mad_wire::Mad;
+use mad_wire::{Mad, Psn};
 
 use crate::Envelope;
 
@@ -35,6 +35,8 @@ pub enum Content {
 pub struct Packet {
     /// The way it travelled. The hex dump of a bare MAD has none.
     pub envelope: Option<Envelope>,
+    /// Its sequence number, which a sender advances with each packet. A bare MAD has none.
+    pub psn: Option<Psn>,
     /// The MAD, with zeroes for what is missing.
     pub mad: Mad,
     /// How many of its bytes are there.

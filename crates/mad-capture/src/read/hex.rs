@@ -57,7 +57,7 @@ fn packet(bytes: &[u8]) -> Result<Packet, String> {
         Some(_) if bytes[0] != MadHeader::BASE_VERSION => {
             Err(format!("it begins with {:02x}, and a MAD begins with 01", bytes[0]))
         }
-        Some(mad) => Ok(Packet { envelope: None, mad, length, is_snapped: false }),
+        Some(mad) => Ok(Packet { envelope: None, psn: None, mad, length, is_snapped: false }),
     }
 }
 

@@ -122,7 +122,9 @@ fn pcap_record(header: &PcapHeader, input: &mut Input<'_>) -> Result<Record, Fau
     let time = Duration::from_secs(record.ts_sec.into())
         + Duration::from_nanos(u64::from(record.ts_usec) * unit);
     // The upper bits of the link type tell of a frame check sequence.
-    Ok((size, Some(frame(header.network.0 as u16, Some(time), record.data, record.origlen))))
+    let link = header.network.0 as u16;
+    let time = erf_time(link, record.data).unwrap_or(time);
+    Ok((size, Some(frame(link, Some(time), record.data, record.origlen))))
 }
 
 fn erf_record(input: &mut Input<'_>) -> Result<Record, Fault> {
@@ -141,12 +143,17 @@ fn frame(
     data: &[u8],
     length_on_wire: u32,
 ) -> (Option<Duration>, Content) {
-    // ERF has a finer time of its own, in seconds with 32 bits of fraction.
-    let erf_time = data.first_chunk().filter(|_| link == LINK_ERF).map(|&stamp| {
+    let time = time.or_else(|| erf_time(link, data));
+    (time, dissect::frame(link, data, data.len() < length_on_wire as usize))
+}
+
+/// ERF's own time, in seconds with 32 bits of fraction. Wireshark prefers it to a pcap record's,
+/// but not to a pcapng block's, which is the one that `editcap -t` moves.
+fn erf_time(link: u16, data: &[u8]) -> Option<Duration> {
+    data.first_chunk().filter(|_| link == LINK_ERF).map(|&stamp| {
         let nanos = (u128::from(u64::from_le_bytes(stamp)) * NANOS_PER_SECOND + (1 << 31)) >> 32;
         Duration::from_nanos(nanos as u64)
-    });
-    (erf_time.or(time), dissect::frame(link, data, data.len() < length_on_wire as usize))
+    })
 }
 
 /// What the current section of a pcapng file has declared.

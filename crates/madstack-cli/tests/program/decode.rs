@@ -113,6 +113,115 @@ fn interleaved_conversations_are_told_apart() {
     assert_eq!(sentences(&steps), expected);
 }
 
+fn opening() -> Vec<Step> {
+    vec![
+        (0, true, req(1)),
+        (1, false, named(&Rep::new(), 9, 1)),
+        (2, true, named(&Rtu::new(), 1, 9)),
+    ]
+}
+
+fn closing(at: u64) -> Vec<Step> {
+    vec![(at, true, named(&Dreq::new(), 1, 9)), (at + 1, false, named(&Drep::new(), 9, 1))]
+}
+
+#[test]
+fn a_packet_that_was_captured_twice_is_no_repeat() {
+    let text = decode("", &capture(&opening()).repeat(2)).1;
+    assert_eq!(text.matches("the same packet, captured again").count(), 3, "{text}");
+    assert!(text.ends_with("\nConnected in 2.0 ms.\n"), "{text}");
+
+    let mut file = capture(&[0, 0, 4600, 4600].map(|time| (time, true, req(1))));
+    // This sender leaves each PSN at 0.
+    file[48..].chunks_mut(340).for_each(|block| block[60..64].fill(0));
+    let text = decode("", &file).1;
+    assert!(text.ends_with("REQ sent 2 times, 4.6 s apart, with no answer.\n"), "{text}");
+
+    let storm = capture(&(0..200).map(|time| (time, true, req(1))).collect::<Vec<_>>());
+    let doubled = storm[48..].chunks(340).flat_map(|block| block.repeat(2));
+    let text = decode("", &storm[..48].iter().copied().chain(doubled).collect::<Vec<_>>()).1;
+    assert!(text.contains("and 272 more") && text.contains("REQ sent 200 times"), "{text}");
+}
+
+#[test]
+fn gaps_that_differ_are_given_as_a_range() {
+    for (times, gaps) in [([0, 22, 1022], "22.0 ms to 1.0 s"), ([0, 4500, 9200], "4.6 s")] {
+        let expected = format!("REQ sent 3 times, {gaps} apart, with no answer.");
+        assert_eq!(sentences(&times.map(|time| (time, true, req(1)))), [expected]);
+    }
+}
+
+#[test]
+fn frames_may_be_earlier_than_the_first() {
+    let text = decode("", &capture(&[vec![(5000, true, req(2))], opening()].concat())).1;
+    assert!(text.contains("at -5.000000 s") && text.ends_with("Connected in 2.0 ms.\n"), "{text}");
+}
+
+#[test]
+fn a_connection_can_outlive_a_rej() {
+    let rej = |subject, reason, local, remote| {
+        named(Rej::new().set_message_rejected(subject).set_reason(reason), local, remote)
+    };
+    let stale = |subject, local, remote| rej(subject, RejReason::STALE_CONNECTION, local, remote);
+    let second = (3, false, named(&Rep::new(), 10, 1));
+    let refused =
+        vec![(0, true, req(1)), (0, false, rej(Subject::REQ, RejReason::INVALID_SERVICE_ID, 0, 1))];
+    for (steps, start) in [
+        (
+            [opening(), vec![(3, false, stale(Subject::REQ, 0, 1))]],
+            "Connected in 2.0 ms, a repeat of the REQ rejected: stale connection (10)",
+        ),
+        (
+            [opening(), vec![second, (4, true, stale(Subject::REP, 1, 10))]],
+            "Connected in 2.0 ms, accepted anew by QP 0x000000, \
+             the extra REP rejected: stale connection (10)",
+        ),
+        (
+            [refused, opening()[1..].into()],
+            "Rejected: no listener on port 7471, connected in 2.0 ms",
+        ),
+    ] {
+        let expected = format!("{start}, then closed by LID 1 after 100.0 s.");
+        assert_eq!(sentences(&[steps.concat(), closing(100_000)].concat()), [expected]);
+    }
+}
+
+#[test]
+fn messages_out_of_order_are_told_in_order() {
+    let [req, rep, rtu] = [0, 1, 2].map(|index| opening()[index].2);
+    let skewed = [(0, false, rep), (1, true, req), (2, true, rtu)];
+    assert_eq!(sentences(&skewed), ["Connected in 1.0 ms."]);
+
+    let overtaken = [&opening()[..2], &closing(2), &[(4, true, rtu)]].concat();
+    assert_eq!(sentences(&overtaken), ["Connected in 4.0 ms, then closed by LID 1."]);
+
+    let crossing = (60_000, false, named(&Dreq::new(), 9, 1));
+    let both = [opening(), vec![closing(3)[0], crossing, closing(60_001)[1]]].concat();
+    assert_eq!(sentences(&both), ["Connected in 2.0 ms, then closed by both ends after 1.0 ms."]);
+}
+
+#[test]
+fn ids_may_be_used_again_or_change() {
+    let mut again: Vec<_> =
+        opening().iter().map(|&(at, way, mad)| (10 + 2 * at, way, mad)).collect();
+    again[0].2.body_mut::<Req>().set_local_qpn(Qpn::from_low_bits(3));
+    let expected =
+        ["Connected in 2.0 ms, then closed by LID 1 after 1.0 ms.", "Connected in 4.0 ms."];
+    assert_eq!(sentences(&[opening(), closing(3), again].concat()), expected);
+
+    let rep = named(Rep::new().set_local_qpn(Qpn::from_low_bits(3)), 10, 1);
+    let restarted = [(5, false, rep), (6, true, named(&Rtu::new(), 1, 10))];
+    let expected = "Accepted anew by QP 0x000003, then connected in 6.0 ms.";
+    assert_eq!(sentences(&[&opening()[..2], &restarted].concat()), [expected]);
+}
+
+#[test]
+fn erf_in_pcapng_has_the_time_of_its_block() {
+    let mut file = capture(&[(1000, true, req(1))]);
+    file[64..68].copy_from_slice(&6_000_000_u32.to_le_bytes());
+    assert_eq!(objects(&file)[0]["time"], 6.0);
+}
+
 #[test]
 fn what_is_held_has_limits() {
     let storm: Vec<_> = (0..200).map(|time| (time, true, req(1))).collect();

@@ -1,7 +1,5 @@
 //! A MAD in a few words.
 
-use std::time::Duration;
-
 use mad_capture::{Endpoint, Packet};
 use madstack::Mode;
 use madstack::wire::cm::{IpHeader, Message};
@@ -9,6 +7,7 @@ use madstack::wire::rmpp::RmppType;
 use madstack::wire::sa::SaStatus;
 use madstack::wire::{Class, Gid, Lid, Mad, Method, ServiceId, Status};
 
+use super::moment::Moment;
 use crate::append::Append;
 use crate::ladder;
 
@@ -32,8 +31,11 @@ pub(super) fn write_host(out: &mut Vec<u8>, host: Host) {
     };
 }
 
-pub(super) fn write_seconds(out: &mut Vec<u8>, time: Duration) {
-    let micros = ladder::micros(time);
+pub(super) fn write_seconds(out: &mut Vec<u8>, time: Moment) {
+    let micros = ladder::micros(time.distance(Moment::FIRST_FRAME));
+    if time < Moment::FIRST_FRAME && micros > 0 {
+        out.text("-");
+    }
     out.number(micros / 1_000_000).text(".").padded(micros % 1_000_000, b'0', 6).text(" s");
 }
 

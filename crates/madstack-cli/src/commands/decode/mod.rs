@@ -4,6 +4,7 @@ mod conversation;
 mod describe;
 mod fields;
 mod json;
+mod moment;
 mod overview;
 mod story;
 
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use mad_capture::{Content, Error, Packet, Reader, Traffic};
 use madstack::wire::Mad;
 
+use self::moment::Moment;
 use self::overview::Overview;
 use crate::append::Append;
 use crate::{exit, output};
@@ -51,8 +53,8 @@ struct Seen<'a> {
     frame: u64,
     /// Since 1970.
     time: Option<Duration>,
-    /// Since the capture's first frame.
-    elapsed: Duration,
+    /// A frame without a time has that of the one before it.
+    elapsed: Moment,
     packet: &'a Packet,
 }
 
@@ -136,14 +138,16 @@ fn print(
     census: &mut Census,
 ) -> io::Result<Option<Error>> {
     let (out, mut began) = (&mut Output { sink, buffer: Vec::new() }, None);
+    let mut elapsed = Moment::FIRST_FRAME;
     let fault = loop {
         if reader.is_drained() {
             out.flush()?;
         }
         let next = reader.next();
         let Some(Ok(frame)) = &next else { break next.and_then(Result::err) };
-        let elapsed = frame.time.map(|time| time.saturating_sub(*began.get_or_insert(time)));
-        let elapsed = elapsed.unwrap_or_default();
+        if let Some(time) = frame.time {
+            elapsed = Moment::new(time, *began.get_or_insert(time));
+        }
         census.count(&frame.content);
         if let View::Overview(overview) = &mut view {
             overview.advance(out, elapsed)?;

@@ -11,6 +11,7 @@ use madstack::wire::cm::Message;
 
 use super::conversation::{Conversation, Side};
 use super::describe::{self, Host};
+use super::moment::Moment;
 use super::{Output, Seen};
 use crate::append::Append;
 
@@ -70,6 +71,10 @@ struct Held {
     first_frame: u64,
     /// By [`Side`].
     ids: [Option<CommId>; 2],
+    /// Whether a later conversation has taken one of its names.
+    is_superseded: bool,
+    /// Whether it is in [`Overview::over`].
+    is_queued: bool,
     conversation: Conversation,
 }
 
@@ -89,8 +94,8 @@ pub(super) struct Overview {
     held: slab::Slab<Held>,
     by_first_frame: BTreeMap<u64, Slot>,
     by_name: HashMap<Name, (Slot, Side)>,
-    /// Those that are over, and when to look whether they have stayed quiet.
-    over: VecDeque<(Duration, Slot)>,
+    /// Those that were over, and when to look whether they have stayed quiet.
+    over: VecDeque<(Moment, Slot)>,
     rungs: usize,
     last_printed: Option<Printed>,
     host_names: [Vec<u8>; 2],
@@ -116,6 +121,9 @@ impl Overview {
         {
             let over = self.over.pop_front().map(|(_, slot)| slot);
             let Some(slot) = over.or_else(|| self.oldest()) else { break };
+            if over.is_some() && self.has_reopened(slot) {
+                continue;
+            }
             let out = out.room()?;
             self.write_ladder(out, slot);
             if over.is_none() {
@@ -127,33 +135,52 @@ impl Overview {
 
     fn add_message(&mut self, seen: &Seen<'_>, hosts: [Host; 2], message: Message<'_>) {
         let [sender, receiver] = ids(message);
-        let (slot, side) = self.find(hosts, [sender, receiver], message).unwrap_or_else(|| {
-            let conversation = Conversation::new(seen, hosts, message);
-            let held = Held { first_frame: seen.frame, ids: [None; 2], conversation };
-            let slot = self.held.insert(held) as Slot;
-            self.by_first_frame.insert(seen.frame, slot);
-            (slot, Side::of_first(message))
-        });
-        let held = &mut self.held[slot as usize];
+        let (slot, side) =
+            self.find(seen.elapsed, hosts, [sender, receiver], message).unwrap_or_else(|| {
+                let conversation = Conversation::new(seen, hosts, message);
+                let held = Held {
+                    first_frame: seen.frame,
+                    ids: [None; 2],
+                    is_superseded: false,
+                    is_queued: false,
+                    conversation,
+                };
+                let slot = self.held.insert(held) as Slot;
+                self.by_first_frame.insert(seen.frame, slot);
+                (slot, Side::of_first(message))
+            });
         for (side, id) in [(side, sender), (side.other(), receiver)] {
+            let held = &mut self.held[slot as usize];
             if let own @ None = &mut held.ids[side as usize] {
                 *own = id;
-                held.name(side).map(|name| self.by_name.insert(name, (slot, side)));
+                let taken =
+                    held.name(side).and_then(|name| self.by_name.insert(name, (slot, side)));
+                if let Some((earlier, _)) = taken {
+                    self.held[earlier as usize].is_superseded = true;
+                }
             }
         }
 
-        let conversation = &mut held.conversation;
-        let (was_over, had) = (conversation.is_over(), conversation.rungs());
-        conversation.add(seen, side, message);
+        let Held { conversation, is_queued, .. } = &mut self.held[slot as usize];
+        let had = conversation.rungs();
+        conversation.add(seen, side, [sender, receiver], message);
         self.rungs += conversation.rungs() - had;
-        if conversation.is_over() && !was_over {
-            self.over.push_back((seen.elapsed.saturating_add(QUIET), slot));
+        if conversation.is_over() && !std::mem::replace(is_queued, true) {
+            self.over.push_back((seen.elapsed.plus(QUIET), slot));
         }
+    }
+
+    /// For one that has just been taken from [`Self::over`].
+    fn has_reopened(&mut self, slot: Slot) -> bool {
+        let held = &mut self.held[slot as usize];
+        held.is_queued = held.conversation.is_over();
+        !held.is_queued
     }
 
     /// The conversation of a message, and its sender's side.
     fn find(
         &self,
+        time: Moment,
         [from, to]: [Host; 2],
         [sender, receiver]: [Option<CommId>; 2],
         message: Message<'_>,
@@ -163,16 +190,21 @@ impl Overview {
         let find = |owner, peer, id: Option<CommId>| {
             self.by_name.get(&Name { owner, peer, id: id?, is_lookup }).copied()
         };
+        let answers_request = Side::of_first(message) == Side::Right;
+        let fits = |(slot, side): (Slot, Side)| {
+            let [own, other] = [side, side.other()].map(|side| held(slot).ids[side as usize]);
+            (own == sender || own.is_none() && answers_request) && other == receiver
+        };
         let known = match find(from, to, sender) {
-            Some((slot, side)) if held(slot).ids[side.other() as usize] == receiver => (slot, side),
-            // Where the two names disagree, one has been used again, and the later one is meant.
+            Some(known) if fits(known) && !held(known.0).is_superseded => known,
+            // A name has been used again. Unless only the earlier one fits, the later is meant.
             by_sender => {
                 let by_receiver = find(to, from, receiver).map(|(slot, side)| (slot, side.other()));
                 let both = by_sender.into_iter().chain(by_receiver);
-                both.max_by_key(|&(slot, _)| held(slot).first_frame)?
+                both.max_by_key(|&known| (fits(known), held(known.0).first_frame))?
             }
         };
-        held(known.0).conversation.can_have(message).then_some(known)
+        held(known.0).conversation.can_have(time, known.1, message).then_some(known)
     }
 
     fn oldest(&self) -> Option<Slot> {
@@ -180,9 +212,12 @@ impl Overview {
     }
 
     /// Prints the conversations that have been over for a while.
-    pub(super) fn advance(&mut self, out: &mut Output<'_>, now: Duration) -> io::Result<()> {
+    pub(super) fn advance(&mut self, out: &mut Output<'_>, now: Moment) -> io::Result<()> {
         while let Some((_, slot)) = self.over.pop_front_if(|(due, _)| *due < now) {
-            match self.held[slot as usize].conversation.latest().saturating_add(QUIET) {
+            if self.has_reopened(slot) {
+                continue;
+            }
+            match self.held[slot as usize].conversation.latest().plus(QUIET) {
                 due if due < now => self.write_ladder(out.room()?, slot),
                 due => self.over.push_back((due, slot)),
             }
