@@ -4,6 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use mad_engine::Need;
 use madstack::{AddressMap, Config, Gid, Port, PortChoice, Stack, Target};
 
 use super::Endpoint;
@@ -60,7 +61,8 @@ pub(crate) fn leaving_by(stack: &Stack, target: Target, choice: &PortChoice) -> 
     if *choice == PortChoice::ANY {
         return Ok(target);
     }
-    through(stack, target, &stack.gsi(choice)?.port()?)
+    // Not by opening the port, which a daemon's client may have no right to.
+    through(stack, target, choice.pick(&stack.ports(), Need::Gsi)?)
 }
 
 /// The host's routes pick the port for an IP address. Times from another port than the one that

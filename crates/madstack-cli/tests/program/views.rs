@@ -37,6 +37,15 @@ fn stats_and_connections_show_what_a_program_holds() {
 }
 
 #[test]
+fn a_port_is_chosen_among_the_daemons() {
+    let host = Host::new();
+    let _daemon = host.start("");
+    let said = |device| host.run(&format!("ping 192.0.2.1:7001 -C {device}")).2;
+    assert!(said("sim0").contains("rejected by the peer"), "{}", said("sim0"));
+    assert!(said("mlx5_0").contains("choose one of sim0/1"), "{}", said("mlx5_0"));
+}
+
+#[test]
 fn a_failure_is_on_record_with_its_cause() {
     let host = Host::new();
     let _daemon = host.start("");

@@ -76,7 +76,10 @@ impl Check {
         };
         let (message, remedy) = match (result, cause_and_remedy(&text)) {
             (Verdict::Passed, _) => (text.as_str(), None),
-            (_, (cause, None)) => (cause, Some("report it, with the file that --capture writes")),
+            (_, (cause, None)) => (
+                cause,
+                Some("report it, with a --capture of this run, or of the daemon if one runs"),
+            ),
             (_, parts) => parts,
         };
         let (message, remedy) = (message.into(), remedy.map(Into::into));
