@@ -8,6 +8,12 @@ fn pairs(hex: &[String]) -> String {
     hex.chunks(2).map(<[_]>::concat).collect::<Vec<_>>().join(" ")
 }
 
+/// Little-endian words of four bytes.
+fn words(hex: &[String]) -> String {
+    let words = hex.chunks(4).map(|word| word.iter().rev().cloned().collect::<String>());
+    words.collect::<Vec<_>>().join(" ")
+}
+
 fn forms() -> Vec<String> {
     let mad = *mad().as_bytes();
     let canonical = dump(&mad, |at, hex, text| match at {
@@ -32,6 +38,17 @@ fn forms() -> Vec<String> {
             hex.chunks_mut(2).for_each(<[_]>::reverse);
             format!("{at:07x} {}", pairs(&hex))
         }),
+        dump(&mad, |at, hex, _| format!("2026-01-02T10:00:00,5+00:00 {at:08x}: {}", hex.join(" "))),
+        dump(&mad, |at, hex, _| format!("[  12.345678] ffff8880123451{at:02x}: {}", hex.join(" "))),
+        dump(&mad, |at, hex, _| format!("[  12.345678] {at:08x}: {}", words(&hex))),
+        dump(&mad, |_, hex, _| format!("[12.345678]\t{}", hex.join(" "))),
+        dump(&mad, |at, hex, _| format!("0x7fffffffd1{at:02x}:\t0x{}", hex.join("\t0x"))),
+        dump(&mad, |at, hex, _| format!("0x4041{at:02x} <mad+{at}>:\t0x{}", hex.join("\t0x"))),
+        dump(&mad, |at, hex, text| format!("> > {at:08x}: {} {text}", pairs(&hex))),
+        dump(&mad, |at, hex, text| format!("{at:04x} {} {text}", hex.join(" "))),
+        dump(&mad, |at, hex, text| format!("{at:08x}: {}  {text}", words(&hex))),
+        dump(&[&[0; 64][..], &mad].concat(), |_, hex, _| pairs(&hex)),
+        dump(&packet(""), |_, hex, _| hex.concat()),
         wireshark_dump(&mad),
         wireshark_dump(&roce()),
         dump(&roce()[14..], |at, hex, text| format!("\t0x{at:04x}:  {:39}  {text}", pairs(&hex))),
@@ -56,6 +73,26 @@ fn each_form_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn the_kernels_label_and_text_are_left_out_without_offsets_too() {
+    let log = dump(mad().as_bytes(), |_, hex, text| {
+        format!("[ 1.000000] mad: {}  {text}", hex.join(" "))
+    });
+    assert_eq!(only_mad(log.as_bytes()).mad, mad());
+}
+
+#[test]
+fn the_order_in_a_word_is_found_or_refused() {
+    // A Get begins with 01 in either order.
+    let get = bytes("01030201 00000000 00000000 00000007 00110000 00000000 00000000 00000000");
+    let found = only_mad(dump(&get, |_, hex, _| words(&hex)).as_bytes());
+    assert_eq!(found.mad.as_bytes()[..32], get);
+
+    let either = "0103020100000001 0000000000000007 0011000000001100";
+    let error = read(either.as_bytes()).1.unwrap().to_string();
+    assert!(error.contains("in either byte order"), "{error}");
+}
+
+#[test]
 fn the_256_bytes_themselves_are_read_too() {
     assert_eq!(only_mad(mad().as_bytes()).mad, mad());
 }
@@ -77,6 +114,8 @@ fn a_slip_is_named_and_never_misread() {
         (plain.replacen('\n', "\n[snip]\n", 1), "line 2 has \"snip\""),
         (plain.repeat(2), "512 bytes are more than a MAD's 256"),
         (plain[2..].into(), "it begins with 07"),
+        ("0000 ".repeat(32), "smpdump prints only an SMP's data"),
+        ("0101 ".repeat(32), "smpdump prints only an SMP's data"),
         ("0107".into(), "it has 2 bytes"),
         ("\x1b[2J".into(), "\\u{1b}"),
         ("00 ".repeat(30_000), "over 64 KiB"),

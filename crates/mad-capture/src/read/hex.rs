@@ -1,16 +1,25 @@
 //! One MAD as a hex dump, however it was pasted.
 
+use std::cmp::Ordering;
+
 use mad_text::Text;
 use mad_wire::{Mad, MadHeader};
 
 use super::dissect::{self, LINK_COOKED, LINK_COOKED_V2, LINK_INFINIBAND, LINK_RAW_IP};
 use super::{Content, Error, Packet};
-use crate::numbers::{LINK_ERF, LINK_ETHERNET};
+use crate::numbers::{LINK_ERF, LINK_ETHERNET, UD_SEND};
 
 /// The longest text. A dump of one packet has under 5 KiB, even in UTF-16.
 pub(super) const LIMIT: usize = 64 << 10;
 /// The most bytes in a row, and the most that a `*` can lead to.
 const MAX_OFFSET: usize = 4096;
+/// What libibmad's debug output has before a MAD that it sends.
+const UMAD_HEADER_SIZE: usize = 64;
+/// The base and datagram transport headers.
+const TRANSPORT_HEADERS_SIZE: usize = 20;
+const SMP_DATA_SIZE: usize = 64;
+const ONLY_SMP_DATA: &str = "its 64 bytes have no MAD header; smpdump prints only an SMP's data, \
+    and `smpquery -dd` the whole MAD";
 
 pub(super) fn read(file: &[u8]) -> Result<Packet, Error> {
     // No text begins with this byte, so the file is the MAD itself.
@@ -22,17 +31,93 @@ pub(super) fn read(file: &[u8]) -> Result<Packet, Error> {
         return Err(Error::BadDump("it is over 64 KiB; `text2pcap` converts long dumps".into()));
     }
     let rows: Vec<_> = numbered(&text).filter_map(|(line, text)| Row::parse(line, text)).collect();
-    let bytes = match rows.iter().position(|row| row.is_surely_one) {
-        Some(first) => join_rows(&rows[first..]),
+    let dump = match rows.iter().position(|row| row.is_surely_one) {
+        Some(first) => with_offsets(&rows[first..]),
         None => without_offsets(&text),
     };
-    bytes.and_then(|bytes| packet(&bytes)).map_err(Error::BadDump)
+    let dump = dump.map_err(Error::BadDump)?;
+    let found = dump.packet();
+    // Some attributes begin as a MAD does.
+    let is_smpdump = || numbered(&text).any(|(_, line)| line.starts_with("SMP status"));
+    if dump.bytes.len() == SMP_DATA_SIZE
+        && (is_smpdump() || !found.as_ref().is_ok_and(|found| likelihood(&found.mad) > 0))
+    {
+        return Err(Error::BadDump(ONLY_SMP_DATA.into()));
+    }
+    found.map_err(Error::BadDump)
+}
+
+/// Bytes in the order in which the text has them.
+struct Dump {
+    bytes: Vec<u8>,
+    /// The bytes in each group.
+    word: usize,
+    /// `None` if neither the tool nor the text on the right tells.
+    is_little_endian: Option<bool>,
+}
+
+impl Dump {
+    fn packet(&self) -> Result<Packet, String> {
+        let as_shown = packet(&self.bytes);
+        if !matches!(self.word, 2 | 4 | 8) {
+            return as_shown;
+        }
+        let reversed = packet(&swapped(&self.bytes, self.word));
+        let is_little_endian = self.is_little_endian == Some(true);
+        let (usual, other) =
+            if is_little_endian { (reversed, as_shown) } else { (as_shown, reversed) };
+        let Some(other) = other.ok().filter(|other| likelihood(&other.mad) > 0) else {
+            return usual;
+        };
+        let Ok(usual) = usual else { return Ok(other) };
+        match likelihood(&usual.mad).cmp(&likelihood(&other.mad)) {
+            // Nearly all tools that show pairs of bytes keep their order.
+            Ordering::Equal if self.is_little_endian.is_none() && self.word > 2 => Err(format!(
+                "its words of {} bytes make a MAD in either byte order; dump single bytes",
+                self.word
+            )),
+            Ordering::Less if self.is_little_endian.is_none() => Ok(other),
+            _ => Ok(usual),
+        }
+    }
+}
+
+fn swapped(bytes: &[u8], word: usize) -> Vec<u8> {
+    bytes.chunks(word.max(1)).flat_map(|word| word.iter().rev()).copied().collect()
+}
+
+/// How much a header looks like a real one, by its attribute ID and the reserved bytes after it.
+fn likelihood(mad: &Mad) -> u8 {
+    match mad.as_bytes()[16..20] {
+        [0, 1..=0xff, 0, 0] => 3,
+        [0xff, _, 0, 0] => 2,
+        [1..0xff, _, 0, 0] => 1,
+        _ => 0,
+    }
 }
 
 fn numbered<'a>(text: &'a Text<'_>) -> impl Iterator<Item = (usize, &'a str)> {
     let is_blank = |c: char| c.is_whitespace() || c == '\u{feff}';
-    let trimmed = text.lines().map(move |(number, line)| (number, line.trim_matches(is_blank)));
+    // Mail and Markdown quote with `>`.
+    let trim = move |line: &'a str| {
+        line.trim_start_matches(|c| is_blank(c) || c == '>').trim_end_matches(is_blank)
+    };
+    let trimmed = text.lines().map(move |(number, line)| (number, trim(line)));
     trimmed.filter(|(_, line)| !line.is_empty())
+}
+
+/// The MAD behind a umad header, or in a packet that begins with its transport headers.
+fn behind_headers(bytes: &[u8]) -> Option<Packet> {
+    const CRCS_SIZE: usize = 6;
+    let start = match (bytes, bytes.len().checked_sub(Mad::SIZE)?) {
+        // An agent's ID is small, in either byte order.
+        ([_, 0, 0, ..], UMAD_HEADER_SIZE) => UMAD_HEADER_SIZE,
+        ([UD_SEND, ..], more) if more.checked_sub(TRANSPORT_HEADERS_SIZE)? <= CRCS_SIZE => {
+            TRANSPORT_HEADERS_SIZE
+        }
+        _ => return None,
+    };
+    packet(&bytes[start..][..Mad::SIZE]).ok().filter(|packet| likelihood(&packet.mad) > 0)
 }
 
 /// Takes a bare MAD, or the whole packet, which is what Wireshark copies.
@@ -47,6 +132,7 @@ fn packet(bytes: &[u8]) -> Result<Packet, String> {
             }
             _ => None,
         });
+        let found = found.or_else(|| behind_headers(bytes));
         // All headers together are far shorter than a second MAD.
         return found.filter(|_| length < 2 * Mad::SIZE).ok_or(format!(
             "its {length} bytes are more than a MAD's 256, and are not one packet with a MAD"
@@ -92,11 +178,15 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 /// A line of xxd, hexdump, od, tcpdump, Wireshark or the kernel: an offset, bytes, and their text.
+#[derive(Default)]
 struct Row<'a> {
     line: usize,
     /// `None` for the `*` that stands for repeats of the row before.
     offset: Option<&'a str>,
     bytes: Vec<u8>,
+    /// The bytes in each group.
+    word: usize,
+    is_little_endian: Option<bool>,
     /// Whether the offset cannot be a first group of bytes.
     is_surely_one: bool,
 }
@@ -104,36 +194,51 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn parse(line: usize, text: &'a str) -> Option<Self> {
         if text == "*" {
-            return Some(Self { line, offset: None, bytes: Vec::new(), is_surely_one: false });
+            return Some(Self { line, ..Self::default() });
         }
         let (first, mut rest) = first_word(Self::without_log_prefix(text));
-        let (offset, has_colon) =
+        let (offset, mut has_colon) =
             first.strip_suffix(':').map_or((first, false), |bare| (bare, true));
         let offset = Some(without_0x(offset).unwrap_or(offset)).filter(|offset| is_hex(offset))?;
+        // gdb puts a symbol after its address.
+        if rest.trim_start().starts_with('<')
+            && let Some((_, after)) = rest.split_once(">:")
+        {
+            (rest, has_colon) = (after, true);
+        }
 
-        let (mut bytes, group) = (Vec::new(), first_word(rest.trim_start()).0.len());
+        let group = first_word(rest.trim_start()).0;
+        let (word, group) = (bytes_of(group).map_or(1, |bytes| bytes.len()), group.len());
+        let group_of = |digits: &str| bytes_of(digits).filter(|_| digits.len() <= group);
         // Words of more than a byte are little-endian in od, and in hexdump without -C.
-        let is_swapped = !has_colon && matches!(offset.len(), 6 | 7) && matches!(group, 4 | 8 | 16);
+        let mut is_little_endian = (!has_colon && matches!(offset.len(), 6 | 7)).then_some(true);
+        let mut bytes = Vec::new();
         while bytes.len() < MAX_OFFSET {
-            let gap = rest.chars().take_while(|c| c.is_whitespace()).count();
-            if gap > 1 && !bytes.is_empty() && is_text_of(rest, &bytes) {
-                break;
+            // Pasting can squeeze the gap before the text to one space.
+            let may_be_text = rest.chars().take_while(|c| c.is_whitespace()).count() > 1
+                || bytes.len() % 8 == 0
+                || group_of(first_word(rest.trim_start()).0).is_none();
+            if may_be_text && !bytes.is_empty() {
+                let fits = [is_text_of(rest, &bytes), is_text_of(rest, &swapped(&bytes, word))];
+                if fits[0] != fits[1] {
+                    is_little_endian = Some(fits[1]);
+                }
+                if fits.contains(&true) {
+                    break;
+                }
             }
-            let (word, after) = first_word(rest.trim_start());
-            let Some(mut more) = bytes_of(word).filter(|_| word.len() <= group) else { break };
-            if is_swapped {
-                more.reverse();
-            }
+            let (digits, after) = first_word(rest.trim_start());
+            let Some(more) = group_of(digits) else { break };
             bytes.extend(more);
             rest = after;
         }
         let stands_out = offset.len() >= 4 && first.len() != group && offset.starts_with("00");
-        let is_surely_one =
-            bytes.len() >= 4 && (stands_out || has_colon && offset.starts_with('0'));
-        Some(Self { line, offset: Some(offset), bytes, is_surely_one })
+        let is_labelled = has_colon && (offset.starts_with('0') || offset.len() >= 6);
+        let is_surely_one = bytes.len() >= 4 && (stands_out || is_labelled);
+        Some(Self { line, offset: Some(offset), bytes, word, is_little_endian, is_surely_one })
     }
 
-    /// The kernel's dumps have a time and a label before their offset of eight digits.
+    /// The kernel's dumps have a time and a label before their offset of eight digits or more.
     fn without_log_prefix(text: &str) -> &str {
         let is_offset = |&at: &usize| {
             text.get(at..at + 8).is_some_and(is_hex)
@@ -141,9 +246,20 @@ impl<'a> Row<'a> {
         };
         let offset =
             text.match_indices(':').filter_map(|(at, _)| at.checked_sub(8)).find(is_offset);
-        let is_prefixed = !text.starts_with(|c: char| c.is_ascii_digit());
-        offset.filter(|_| is_prefixed).map_or(text, |at| &text[at..])
+        let first = first_word(text).0.trim_end_matches(':');
+        let is_bare = first.starts_with(|c: char| c.is_ascii_digit())
+            && is_hex(without_0x(first).unwrap_or(first));
+        offset.filter(|_| !is_bare).map_or(text, |at| &text[at..])
     }
+}
+
+fn with_offsets(rows: &[Row<'_>]) -> Result<Dump, String> {
+    let word = rows[0].word;
+    let mut orders =
+        rows.iter().filter(|row| row.word == word).filter_map(|row| row.is_little_endian);
+    // Only a row's text can say big-endian, and that outweighs the look of the offsets.
+    let is_little_endian = orders.clone().find(|is_little| !is_little).or_else(|| orders.next());
+    Ok(Dump { bytes: join_rows(rows)?, word, is_little_endian })
 }
 
 fn join_rows(rows: &[Row<'_>]) -> Result<Vec<u8>, String> {
@@ -180,10 +296,33 @@ fn join_rows_in(rows: &[Row<'_>], radix: u32) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+/// The bytes of a line of the kernel's log, without its time, its label and their text.
+fn logged_bytes(line: &str) -> Option<&str> {
+    let is_time = |time: &str| {
+        let parts = time.trim_start().split_once('.');
+        parts.is_some_and(|(whole, fraction)| {
+            is_hex(whole) && fraction.len() == 6 && is_hex(fraction)
+        })
+    };
+    let stamped = line.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
+    let message = match stamped.filter(|(time, _)| is_time(time)) {
+        Some((_, message)) => message,
+        None => line.split_once(" kernel: ")?.1,
+    };
+    let message = message.trim_start();
+    let (row, column) = message.split_once("  ").unwrap_or((message, ""));
+    let row = row.rsplit_once(": ").map_or(row, |(_, row)| row);
+    let groups: Vec<_> = row.split_whitespace().map(bytes_of).collect::<Option<_>>()?;
+    let (word, bytes) = (groups.first()?.len(), groups.concat());
+    let fits = is_text_of(column, &bytes) || is_text_of(column, &swapped(&bytes, word));
+    (column.is_empty() || fits).then_some(row)
+}
+
 /// Reads bare digits, and the arrays and strings of programming languages.
-fn without_offsets(text: &Text<'_>) -> Result<Vec<u8>, String> {
-    let (mut bytes, mut stray) = (Vec::new(), None);
+fn without_offsets(text: &Text<'_>) -> Result<Dump, String> {
+    let (mut bytes, mut stray, mut word) = (Vec::new(), None, None);
     for (number, line) in numbered(text) {
+        let line = logged_bytes(line).unwrap_or(line);
         let code = ["/*", "//", "#"].iter().fold(line, |line, comment| {
             line.split_once(comment).map_or(line, |(before, _)| before)
         });
@@ -197,7 +336,10 @@ fn without_offsets(text: &Text<'_>) -> Result<Vec<u8>, String> {
             // Words before and after the bytes are a title or a prompt. Among them, they are a slip.
             Ok(groups) => match stray.take().filter(|_| !bytes.is_empty()) {
                 Some(complaint) => return Err(complaint),
-                None => bytes.extend(groups.concat()),
+                None => {
+                    word.get_or_insert(groups[0].len());
+                    bytes.extend(groups.concat());
+                }
             },
             Err(word) => {
                 let word: String = word.chars().take(20).collect();
@@ -215,5 +357,8 @@ fn without_offsets(text: &Text<'_>) -> Result<Vec<u8>, String> {
             break;
         }
     }
-    stray.filter(|_| bytes.is_empty()).map_or(Ok(bytes), Err)
+    match stray.filter(|_| bytes.is_empty()) {
+        Some(complaint) => Err(complaint),
+        None => Ok(Dump { bytes, word: word.unwrap_or(1), is_little_endian: None }),
+    }
 }

@@ -21,8 +21,8 @@ struct Run {
     count: u32,
     first: Moment,
     last: Moment,
-    /// The shortest and the longest time from one to the next, in nanoseconds.
-    gaps: [u64; 2],
+    /// The shortest and the longest time from one to the next, in seconds.
+    gaps: [f32; 2],
     /// That of the first.
     verdict: Verdict,
 }
@@ -83,13 +83,13 @@ impl Story {
             self.runs.iter().rposition(is_alike).filter(|_| self.runs.len() >= MAX_RUNS)
         });
         let Some(place) = place else {
-            let gaps = [u64::MAX, 0];
+            let gaps = [f32::MAX, 0.0];
             let run = Run { kind, from, count: 1, first: time, last: time, gaps, verdict };
             self.runs.insert(self.place_for(kind), run);
             return false;
         };
         let run = &mut self.runs[place];
-        let gap = time.distance(run.last).as_nanos() as u64;
+        let gap = time.distance(run.last).as_secs_f32();
         run.gaps = [run.gaps[0].min(gap), run.gaps[1].max(gap)];
         (run.count, run.last) = (run.count.saturating_add(1), time);
         // A connection can load one alternate path after another.
@@ -287,7 +287,7 @@ impl Story {
 
 /// Gaps that differ by no more than a timer's jitter are given as their mean.
 fn write_gaps(out: &mut Vec<u8>, run: &Run) {
-    let [shortest, longest] = run.gaps.map(Duration::from_nanos);
+    let [shortest, longest] = run.gaps.map(Duration::from_secs_f32);
     if longest - shortest > longest / 8 {
         write_span(out, shortest);
         write_span(out.text(" to "), longest);
