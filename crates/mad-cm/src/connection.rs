@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::exchange::migrate::Migration;
 use crate::outbox::Schedule;
 use crate::private_data::padded;
-use crate::{Init, ListenerId, PrivateData, QpAttributes, QpPath, QpType, Remote, Rtr, Rts};
+use crate::{Error, Init, ListenerId, PrivateData, QpAttributes, QpPath, QpType, Remote, Rtr, Rts};
 
 /// Where a connection stands. The specification's MRA states are a flag on these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -138,6 +138,15 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// The refusal of a user's call that only `state` allows.
+    pub(crate) fn require(&self, state: State) -> Result<(), Error> {
+        match self.state {
+            now if now == state => Ok(()),
+            _ if self.told_closed => Err(Error::Ended),
+            now => Err(Error::WrongState(now)),
+        }
+    }
+
     pub(crate) fn is_active(&self) -> bool {
         matches!(self.role, Role::Active { .. })
     }

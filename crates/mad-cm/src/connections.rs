@@ -66,11 +66,9 @@ impl Connections {
 
     /// The connection for a user's call that only `state` allows.
     pub(crate) fn in_state(&mut self, id: CommId, state: State) -> Result<&mut Connection, Error> {
-        match self.get_mut(id) {
-            Some(connection) if connection.state == state => Ok(connection),
-            Some(connection) if !connection.told_closed => Err(Error::WrongState(connection.state)),
-            _ => Err(Error::Ended),
-        }
+        let connection = self.get_mut(id).ok_or(Error::Ended)?;
+        connection.require(state)?;
+        Ok(connection)
     }
 
     /// The connection that a message names with both IDs. Like Linux, we compare nothing else.

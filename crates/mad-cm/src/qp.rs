@@ -4,7 +4,7 @@ use mad_agent::Address;
 use mad_wire::{Mtu, PortId, Psn, Qpn, Rate, TimeoutExp};
 use serde::{Deserialize, Serialize};
 
-use crate::QpType;
+use crate::{Offer, QpType};
 
 /// The attributes for each of a queue pair's three steps. Apply them in order: the listener before
 /// it accepts, and the requester before it establishes.
@@ -23,6 +23,19 @@ pub struct QpAttributes {
     pub rts: Rts,
     /// The path to fail over to.
     pub alternate: Option<QpPath>,
+}
+
+impl QpAttributes {
+    /// What is left of [`Cm::most_allowed`](crate::Cm::most_allowed) if the listener accepts with
+    /// `offer`. A daemon's client works this out for itself, and so saves a round trip.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn limited_by(mut self, offer: &Offer) -> Self {
+        self.rtr.rq_psn = offer.starting_psn.unwrap_or(self.rtr.rq_psn);
+        self.rtr.max_dest_rd_atomic = self.rtr.max_dest_rd_atomic.min(offer.responder_resources);
+        self.rts.max_rd_atomic = self.rts.max_rd_atomic.min(offer.initiator_depth);
+        self
+    }
 }
 
 /// The attributes for INIT. Remote writes are always allowed.

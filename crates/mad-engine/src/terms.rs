@@ -18,12 +18,7 @@ pub struct Arrival {
 impl Arrival {
     /// The attributes that will hold if the request is accepted with `offer`.
     pub fn qp_attributes(&self, offer: &Offer) -> QpAttributes {
-        let mut agreed = self.most.clone();
-        agreed.rtr.rq_psn = offer.starting_psn.unwrap_or(agreed.rtr.rq_psn);
-        agreed.rtr.max_dest_rd_atomic =
-            agreed.rtr.max_dest_rd_atomic.min(offer.responder_resources);
-        agreed.rts.max_rd_atomic = agreed.rts.max_rd_atomic.min(offer.initiator_depth);
-        agreed
+        self.most.clone().limited_by(offer)
     }
 }
 

@@ -205,12 +205,19 @@ impl Cm {
     /// The attributes that will hold if the request is accepted with `offer`. The queue pair must
     /// be ready before the REP leaves, since data can overtake the RTU.
     pub fn qp_attributes_if_accepted(
-        &mut self,
+        &self,
         id: CommId,
         offer: &Offer,
     ) -> Result<QpAttributes, Error> {
-        let connection = self.connections.in_state(id, State::ReqReceived)?;
-        Ok(connection.qp_attributes(&accepting_side(connection, offer)))
+        Ok(self.most_allowed(id)?.limited_by(offer))
+    }
+
+    /// The attributes that would hold if the listener granted all that the request asks.
+    #[doc(hidden)]
+    pub fn most_allowed(&self, id: CommId) -> Result<QpAttributes, Error> {
+        let connection = self.connections.get(id).ok_or(Error::Ended)?;
+        connection.require(State::ReqReceived)?;
+        Ok(most_allowed(connection))
     }
 
     /// Sends the REP. [`EventKind::Established`] or [`EventKind::Closed`] follows.
@@ -266,15 +273,25 @@ impl Cm {
     }
 }
 
-fn accepting_side(connection: &Connection, offer: &Offer) -> Side {
+/// The attributes if the listener granted all that the requester asks.
+fn most_allowed(connection: &Connection) -> QpAttributes {
     let remote = &connection.remote;
     // An XRC target only receives.
-    let can_issue = if connection.transport == QpType::Xrc { 0 } else { offer.initiator_depth };
+    let is_target = connection.transport == QpType::Xrc;
+    connection.qp_attributes(&Side {
+        responder_resources: remote.initiator_depth,
+        initiator_depth: if is_target { 0 } else { remote.responder_resources },
+        ..connection.local
+    })
+}
+
+fn accepting_side(connection: &Connection, offer: &Offer) -> Side {
+    let agreed = most_allowed(connection).limited_by(offer);
     Side {
         qpn: offer.qpn,
-        psn: offer.starting_psn.unwrap_or(connection.local.psn),
-        responder_resources: offer.responder_resources.min(remote.initiator_depth),
-        initiator_depth: can_issue.min(remote.responder_resources),
+        psn: agreed.rtr.rq_psn,
+        responder_resources: agreed.rtr.max_dest_rd_atomic,
+        initiator_depth: agreed.rts.max_rd_atomic,
         rnr_retry_count: offer.rnr_retry_count.min(7),
         ..connection.local
     }

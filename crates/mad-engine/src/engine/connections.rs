@@ -1,9 +1,9 @@
 //! The CM's calls and events, under keys.
 
 use mad_agent::Transmit;
-use mad_cm::{Connect, End, Event, EventKind, Lookup, Offer, Route, Service, State};
+use mad_cm::{Connect, End, Event, EventKind, Lookup, Route, Service, State};
+use mad_wire::CommId;
 use mad_wire::cm::{Message, RejReason};
-use mad_wire::{CommId, Qpn};
 
 use super::routing::Purpose;
 use super::{Engine, Job};
@@ -109,9 +109,7 @@ impl Engine {
     pub(super) fn on_cm_event(&mut self, Event { id, kind, .. }: Event) {
         let notice = match kind {
             EventKind::Requested(request) => {
-                let mut generous = Offer::new(Qpn::GSI);
-                (generous.responder_resources, generous.initiator_depth) = (u8::MAX, u8::MAX);
-                let Ok(most) = self.cm.qp_attributes_if_accepted(id, &generous) else { return };
+                let Ok(most) = self.cm.most_allowed(id) else { return };
                 let (listener, arrival) = (request.listener, Arrival { request: *request, most });
                 return self
                     .tell_listener(id, listener, |key| Notice::Requested(key, Box::new(arrival)));
