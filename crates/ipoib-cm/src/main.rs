@@ -124,7 +124,9 @@ fn serve(args: &Args) -> Result<()> {
 fn read_peers(args: &Args) -> Result<Neighbours> {
     let mut neighbours = Neighbours::default();
     for peer in &args.peer {
-        neighbours.add(peer).with_context(|| format!("cannot read --peer {peer:.128?}"))?;
+        neighbours
+            .add(peer)
+            .with_context(|| format!("cannot read --peer {}", mad_text::shown(peer)))?;
     }
     args.peers.iter().try_for_each(|path| neighbours.add_file(path))?;
     ensure!(!neighbours.0.is_empty(), "there is no peer; give --peer IP=GID or --peers FILE");

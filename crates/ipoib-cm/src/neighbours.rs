@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use mad_text::Text;
+use mad_text::{Text, shown};
 use madstack::{Gid, Qpn};
 
 use crate::wire::LinkAddress;
@@ -43,10 +43,11 @@ impl Neighbours {
             [ip, gid, qpn] => (ip, gid, qpn),
             _ => bail!(
                 "expected an IP address, a GID and perhaps a QPN, as in `10.0.0.7 fe80::7`, \
-                 and found {line:.64?}"
+                 and found {}",
+                shown(line)
             ),
         };
-        let ip: IpAddr = ip.parse().map_err(|_| anyhow!("{ip:.64?} is not an IP address"))?;
+        let ip: IpAddr = ip.parse().map_err(|_| anyhow!("{} is not an IP address", shown(ip)))?;
         let link = LinkAddress { gid: parse_gid(gid)?, qpn: parse_qpn(qpn)? };
         match self.0.insert(ip.to_canonical(), link) {
             Some(other) if other != link => bail!("{ip} is also at {other}; keep one of the two"),
@@ -58,7 +59,9 @@ impl Neighbours {
 fn parse_gid(text: &str) -> Result<Gid> {
     let by_ip = || text.parse::<IpAddr>().ok().map(Gid::from);
     let gid = mad_text::gid(text).or_else(by_ip);
-    gid.ok_or_else(|| anyhow!("{text:.64?} is not a GID, a port GUID or a RoCE port's IP address"))
+    gid.ok_or_else(|| {
+        anyhow!("{} is not a GID, a port GUID or a RoCE port's IP address", shown(text))
+    })
 }
 
 /// Reads hex, with or without `0x`.
@@ -66,7 +69,7 @@ pub(crate) fn parse_qpn(text: &str) -> Result<Qpn> {
     let digits = text.trim().to_ascii_lowercase();
     let number = u32::from_str_radix(digits.strip_prefix("0x").unwrap_or(&digits), 16);
     let qpn = number.ok().and_then(Qpn::new);
-    qpn.ok_or_else(|| anyhow!("{text:.64?} is not a QPN of up to six hex digits"))
+    qpn.ok_or_else(|| anyhow!("{} is not a QPN of up to six hex digits", shown(text)))
 }
 
 /// Where an IP packet is going.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use mad_text::Text;
+use mad_text::{Text, shown};
 use mad_wire::{Gid, Lid};
 
 /// The GIDs of IP addresses.
@@ -49,7 +49,7 @@ impl AddressMap {
             (Some(ip), Some(gid), None) => (ip, gid),
             _ => return Err("expected an IP address and a GID, as in `10.0.0.7 fe80::7`".into()),
         };
-        let ip = ip.parse().map_err(|_| format!("{ip:.64?} is not an IP address"))?;
+        let ip = ip.parse().map_err(|_| format!("{} is not an IP address", shown(ip)))?;
         if gid.parse::<Lid>().is_ok() {
             return Err(format!(
                 "{gid:.64} looks like a LID, which can change; give the port's GID"

@@ -92,6 +92,12 @@ pub fn words(line: &str) -> impl Iterator<Item = &str> {
     content.split(is_gap).filter(|word| !word.is_empty())
 }
 
+/// A piece of a file, made short and safe for a message. `{:.70?}` would not shorten it.
+pub fn shown(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(70)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
 /// A GID, or a port GUID, which stands for its GID in the default subnet. A number of 16 bits is
 /// neither: it is a LID or a QPN in the wrong column.
 pub fn gid(word: &str) -> Option<Gid> {

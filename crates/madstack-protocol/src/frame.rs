@@ -18,8 +18,13 @@ pub enum BadFrame {
     #[error("a frame of {0} bytes is over the limit of {1}; is the other end madstack?")]
     TooLong(usize, usize),
     /// Its bytes are no message.
-    #[error("a frame is garbled: {0:.200?}")]
+    #[error("a frame is garbled: {0:?}")]
     Garbled(String),
+}
+
+/// The cause can quote the frame, so it is cut short.
+fn garbled(cause: impl ToString) -> BadFrame {
+    BadFrame::Garbled(cause.to_string().chars().take(200).collect())
 }
 
 /// Appends the frame of `message`. Fields go by name, so that a later release can add some.
@@ -31,7 +36,7 @@ pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> Result<(), BadFram
         rmp_serde::Serializer::new(&mut *out).with_struct_map().with_human_readable();
     if let Err(error) = message.serialize(&mut serializer) {
         out.truncate(start);
-        return Err(BadFrame::Garbled(error.to_string()));
+        return Err(garbled(error));
     }
     let length = (out.len() - start - HEADER) as u32;
     out[start..][..HEADER].copy_from_slice(&length.to_be_bytes());
@@ -81,8 +86,20 @@ impl Decoder {
         self.taken += HEADER + length;
         let mut deserializer = rmp_serde::Deserializer::from_read_ref(body).with_human_readable();
         deserializer.set_max_depth(MAX_DEPTH);
-        T::deserialize(&mut deserializer)
-            .map(Some)
-            .map_err(|error| BadFrame::Garbled(error.to_string()))
+        T::deserialize(&mut deserializer).map(Some).map_err(garbled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_quotes_only_the_start_of_a_garbled_frame() {
+        let (mut bytes, mut reader) = (Vec::new(), Decoder::for_responses());
+        encode(&"x".repeat(5000), &mut bytes).unwrap();
+        reader.extend(&bytes);
+        let error = reader.take::<u8>().unwrap_err().to_string();
+        assert!(error.contains("xxx") && error.len() < 300, "{error}");
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use mad_text::BadFile;
+use mad_text::{BadFile, shown};
 use mad_wire::{Guid, Oui, Text};
 
 use super::line::{End, Line, NodeLine, PortLine};
 use super::rate::Masks;
-use super::words::{guid_in_id, shown};
+use super::words::guid_in_id;
 use crate::{BuildError, NodeId, NodeKind, PortRef, Topology};
 
 /// The GUIDs for the nodes of one kind. As in ibsim, they count on from the last that was set.

@@ -1,9 +1,10 @@
 //! The syntax of one line.
 
+use mad_text::shown;
 use mad_wire::{Guid, Lid};
 
 use super::rate::{Masks, Rate};
-use super::words::{around_quotes, enclosed, expected, guid, hex, lid_in, lmc_in, parsed, shown};
+use super::words::{around_quotes, enclosed, expected, guid, hex, lid_in, lmc_in, parsed};
 use crate::NodeKind;
 
 pub(super) enum Line<'a> {

@@ -2,13 +2,8 @@
 
 use std::str::FromStr;
 
+use mad_text::shown;
 use mad_wire::{Guid, Lid};
-
-/// A piece of the file, made short and safe for a message.
-pub(super) fn shown(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(70)];
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
-}
 
 pub(super) fn expected(what: &str, found: &str) -> String {
     match found.trim() {

@@ -219,6 +219,7 @@ pub(super) fn address(text: &str) -> Result<SocketAddr> {
 }
 
 fn path(choices: &Choices, text: &str) -> Result<Option<PathBuf>> {
+    ensure!(text.len() < 4096, "expected a path of under 4,096 bytes");
     let path = choices.folder.join(text);
     ensure!(
         text.is_empty() || !(text.ends_with('/') || path.is_dir()),
