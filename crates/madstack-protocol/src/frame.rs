@@ -99,7 +99,7 @@ mod tests {
         let (mut bytes, mut reader) = (Vec::new(), Decoder::for_responses());
         encode(&"x".repeat(5000), &mut bytes).unwrap();
         reader.extend(&bytes);
-        let error = reader.take::<u8>().unwrap_err().to_string();
+        let error = reader.take::<crate::Request>().unwrap_err().to_string();
         assert!(error.contains("xxx") && error.len() < 300, "{error}");
     }
 }
