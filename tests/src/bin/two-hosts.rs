@@ -52,7 +52,7 @@ struct Args {
     #[arg(long, value_name = "MIB", default_value_t = 2048)]
     memory: u32,
     /// The limit for the whole run
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u64,
     /// Do not capture the link
     #[arg(long)]

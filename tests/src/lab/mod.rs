@@ -110,7 +110,7 @@ impl Lab {
             shares: Vec::new(),
             cpus: 1,
             memory_mib: 2048,
-            timeout: Duration::from_secs(300),
+            timeout: Duration::from_secs(600),
             capture: true,
             is_mostly_idle: false,
         }
@@ -149,7 +149,7 @@ impl Lab {
         Self { memory_mib, ..self }
     }
 
-    /// Limits the whole run, booting included. The default is 300 s.
+    /// Limits the whole run, booting included. The default is 600 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::time::Duration;
 
 use madstack_tests::lab::{Lab, Run};
 use madstack_tests::paths;
@@ -47,7 +46,7 @@ type Cell = [String; 3];
 #[test]
 fn each_cell_is_as_in_linux_or_is_listed_in_the_docs() {
     // Nearly all of its time goes to waiting for the retries of a REQ, once for each CM.
-    let lab = Lab::new("comparison").mostly_idle().timeout(Duration::from_secs(600));
+    let lab = Lab::new("comparison").mostly_idle();
     let run = lab.a(UNDER_TEST).b(PEER).run();
     let [linux, ours] = ["linux.json", "ours.json"].map(|file| outcomes(&run, file));
     assert!(linux.keys().eq(ours.keys()));

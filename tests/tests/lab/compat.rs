@@ -176,7 +176,6 @@ fn the_api_behaves_as_the_original_does_and_valgrind_finds_nothing() {
             "kernel-cm; {WALK} >original.txt; daemon-cm; madstack run -- {WALK} >ours.txt 2>said.txt"
         ))
         .b(format!("daemon-cm; madstack run -- {valgrind} {WALK} >valgrind.txt"))
-        .timeout(Duration::from_secs(600))
         .run();
     let [original, ours] = ["original.txt", "ours.txt"].map(|file| run.read(file));
     assert!(original.lines().count() > 180, "{original}");

@@ -10,7 +10,7 @@ const OURS: &str = "(ip.src == 192.0.2.1 || ipv6.src == 2001:db8::1)";
 
 #[test]
 fn two_users_share_a_daemon_through_a_rename_and_twenty_kills() {
-    let lab = Lab::new("daemon").timeout(std::time::Duration::from_secs(600));
+    let lab = Lab::new("daemon");
     let run = lab.a(include_str!("daemon/ours.sh")).b(include_str!("daemon/kernel.sh")).run();
     the_counter_files_match_the_capture(&run);
     users_reach_each_other_and_cannot_harm_each_other(&run);

@@ -3,8 +3,6 @@
 //! The runs mostly wait, so they overlap. A port's CM class has one owner, so guest a gives each
 //! its own lane: a Soft-RoCE device on a macvlan, in a subnet of its own.
 
-use std::time::Duration;
-
 use madstack_tests::lab::{Kernel, Lab};
 
 use crate::cm::{assert_pinged, assert_served};
@@ -77,7 +75,7 @@ fn with_linux_6_1() {
 fn check(kernel: Kernel) {
     let lab = Lab::new(format!("loss-{kernel}")).kernel(kernel).mostly_idle();
     let lab = lab.a([LANES, OURS].concat()).b([LANES, KERNEL].concat());
-    let run = lab.timeout(Duration::from_secs(600)).run();
+    let run = lab.run();
     for family in ["ipv4", "ipv6"] {
         let [ping, listen] = ["ping", "listen"].map(|it| run.json(&format!("{it}-{family}.json")));
         assert_pinged(&ping, 200);

@@ -1,7 +1,5 @@
 //! Our RMPP against the kernel's, on a vendor class. Each end checks every byte that it receives.
 
-use std::time::Duration;
-
 use madstack_tests::lab::{Guest, Lab};
 use madstack_tests::tshark;
 
@@ -64,7 +62,7 @@ meet end
 
 #[test]
 fn a_mebibyte_passes_each_way_also_under_loss() {
-    let lab = Lab::new("rmpp").mostly_idle().timeout(Duration::from_secs(600));
+    let lab = Lab::new("rmpp").mostly_idle();
     let run = lab.a(format!("{COMMON}{KERNEL}")).b(format!("{COMMON}{MADSTACK}")).run();
     for guest in [Guest::A, Guest::B] {
         let log = run.log(guest);

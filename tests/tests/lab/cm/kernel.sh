@@ -73,11 +73,12 @@ meet held
 meet ended
 connections_on 7476 >left-by-the-killed
 
-timeout 60 rping -s -p 7174 &>rping-to-selftest.txt &
+rping -s -p 7174 &>rping-to-selftest.txt &
 wait-for-listener 7174
 meet listening
 meet listening
-# It fails when its peer leaves before any data has moved.
+# Its peer left before any data had moved, so it has no clean way to end.
+kill $! || true
 wait $! || true
 ucmatose -s "$PEER6" -p 7477 -C 0 >ucmatose.txt
 madstack selftest "$PEER:7471" --beside-kernel >selftest-beside-b.txt
