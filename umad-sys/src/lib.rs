@@ -21,11 +21,15 @@ mod abi;
 mod descriptor;
 mod exit;
 mod issm;
+#[allow(unsafe_code, reason = "no kept crate has this socket option")]
+mod namespace;
 mod refusal;
 pub mod sysfs;
 mod umad;
 
 pub use abi::{ABI_VERSION, Header};
 pub use issm::Issm;
+#[doc(hidden)]
+pub use namespace::namespace_cookie;
 pub use refusal::refuse_unclaimed;
 pub use umad::{AgentId, Readiness, Registration, Umad};

@@ -28,6 +28,7 @@ pub mod directed;
 mod dispatcher;
 mod event;
 mod failure;
+mod interface;
 mod limits;
 mod path;
 mod peer;
@@ -44,9 +45,10 @@ pub use agents::{AgentId, Registration, Taken};
 pub use dispatcher::Dispatcher;
 pub use event::{Body, Event};
 pub use failure::{Failure, Refused};
+pub use interface::Interface;
 pub use limits::Limits;
 pub use path::Path;
-pub use port::{Capabilities, GidEntry, GidKind, Interface, Port, PortState};
+pub use port::{Capabilities, GidEntry, GidKind, Port, PortState};
 pub use redirect::BadRedirect;
 pub use time::Instant;
 
@@ -54,4 +56,4 @@ pub use transactions::{Patience, TransactionId};
 
 // For madstack's other crates, and no part of the API.
 #[doc(hidden)]
-pub use timers::Timers;
+pub use self::{interface::Namespace, timers::Timers};

@@ -5,6 +5,8 @@ use std::fmt;
 use mad_wire::{Gid, Lid, PKey, PortId};
 use serde::{Deserialize, Serialize};
 
+use crate::{Interface, Namespace};
+
 /// A snapshot of a local port.
 ///
 /// Ask it what it can do, never what its link layer is: some virtual functions are InfiniBand
@@ -34,6 +36,19 @@ pub struct Port {
     pub pkeys: Vec<PKey>,
     /// The network interfaces that its GIDs belong to, or on InfiniBand its IPoIB interfaces.
     pub interfaces: Vec<Interface>,
+    /// Whether the kernel's `ib_cm` holds its CM class.
+    #[serde(default)]
+    pub has_kernel_cm: bool,
+    /// On RoCE, the type of service of a path for which the program sets none.
+    #[serde(default)]
+    pub default_tos: u8,
+    /// On RoCE, the version that was chosen for it. Without one, RoCE v2 goes first.
+    #[serde(default)]
+    pub default_gid_kind: Option<GidKind>,
+    /// Whether IPoIB may be running on it, perhaps in a namespace that we cannot look into.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub uses_ipoib: bool,
 }
 
 impl Port {
@@ -71,10 +86,26 @@ impl Port {
         (lid.0 & ((1 << self.lmc.min(7)) - 1)) as u8
     }
 
-    /// The entry for `gid`. Where there are several, RoCE v2 goes first, as in Linux.
+    /// The entry for `gid`. Where there are several, that of [`Self::roce_version`] goes first.
     pub fn find_gid(&self, gid: Gid) -> Option<GidEntry> {
         let entries = self.gids.iter().filter(|entry| entry.gid == gid);
-        entries.min_by_key(|entry| entry.kind != GidKind::RoceV2).copied()
+        entries.min_by_key(|entry| entry.kind != self.roce_version()).copied()
+    }
+
+    /// Like [`Self::find_gid`], for the GIDs that a namespace can use.
+    #[doc(hidden)]
+    pub fn find_gid_in(&self, namespace: Namespace, gid: Gid) -> Option<GidEntry> {
+        let entries = self.gids.iter().filter(|it| it.gid == gid && self.shows(namespace, it));
+        entries.min_by_key(|entry| entry.kind != self.roce_version()).copied()
+    }
+
+    fn shows(&self, namespace: Namespace, entry: &GidEntry) -> bool {
+        !self.is_roce() || entry.namespace == namespace
+    }
+
+    /// The RoCE version of a path, where the port has both and no router is on the way.
+    pub fn roce_version(&self) -> GidKind {
+        self.default_gid_kind.unwrap_or(GidKind::RoceV2)
     }
 
     /// Where `entry` is in the table now: its index can change as addresses come and go.
@@ -85,6 +116,28 @@ impl Port {
     /// The interface with this index.
     pub fn interface(&self, index: u32) -> Option<&Interface> {
         self.interfaces.iter().find(|interface| interface.index == index)
+    }
+
+    /// Its interfaces in one namespace. Only inside the daemon does a port have those of several.
+    #[doc(hidden)]
+    pub fn interfaces_in(&self, namespace: Namespace) -> impl Iterator<Item = &Interface> {
+        self.interfaces.iter().filter(move |interface| interface.namespace == namespace)
+    }
+
+    /// The interface of a RoCE GID.
+    #[doc(hidden)]
+    pub fn interface_of(&self, entry: &GidEntry) -> Option<&Interface> {
+        self.interfaces_in(entry.namespace).find(|interface| interface.index == entry.interface)
+    }
+
+    /// The port with the addresses and interfaces of one namespace alone.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn seen_from(&self, namespace: Namespace) -> Self {
+        let mut port = self.clone();
+        port.gids.retain(|entry| self.shows(namespace, entry));
+        port.interfaces.retain(|interface| interface.namespace == namespace);
+        port
     }
 }
 
@@ -156,12 +209,16 @@ pub struct GidEntry {
     pub kind: GidKind,
     /// The index of its network interface, which may be a VLAN. Zero if it has none.
     pub interface: u32,
+    /// The namespace of that interface.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Namespace::is_own")]
+    pub namespace: Namespace,
 }
 
 impl GidEntry {
     /// An entry with these values.
     pub const fn new(index: u8, gid: Gid, kind: GidKind, interface: u32) -> Self {
-        Self { index, gid, kind, interface }
+        Self { index, gid, kind, interface, namespace: Namespace::OWN }
     }
 }
 
@@ -185,25 +242,6 @@ impl fmt::Display for GidKind {
             Self::RoceV1 => "RoCE v1",
             Self::RoceV2 => "RoCE v2",
         })
-    }
-}
-
-/// A network interface.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Interface {
-    /// Its index, which a rename does not change.
-    pub index: u32,
-    /// Its present name.
-    pub name: String,
-    /// Its MTU in bytes.
-    pub mtu: u32,
-}
-
-impl Interface {
-    /// An interface with these values.
-    pub fn new(index: u32, name: impl Into<String>, mtu: u32) -> Self {
-        Self { index, name: name.into(), mtu }
     }
 }
 

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
-use mad_agent::{Address, GidKind, Instant, Port, Registration, Transmit};
-use mad_port::{Destination, Error, Input, IpRoute, Scheduler, Sent, Transport};
+use mad_agent::{Address, GidKind, Instant, Namespace, Port, Registration, Transmit};
+use mad_port::{
+    Destination, Error, Flow, Input, IpRoute, NamespaceSockets, Scheduler, Sent, Transport,
+};
 use mad_wire::{Lid, Mad, PKey, PortId};
 
 use crate::{Capture, Endpoint, Envelope};
@@ -143,5 +145,21 @@ impl Transport for Tap {
 
     fn poll_timeout(&self) -> Option<Instant> {
         self.inner.poll_timeout()
+    }
+
+    fn refresh(&mut self, now: Instant) {
+        self.inner.refresh(now);
+    }
+
+    fn has_route(&mut self, flow: Flow) -> bool {
+        self.inner.has_route(flow)
+    }
+
+    fn add_namespace(&mut self, id: Namespace, sockets: NamespaceSockets) -> Result<(), Error> {
+        self.inner.add_namespace(id, sockets)
+    }
+
+    fn remove_namespace(&mut self, id: Namespace) {
+        self.inner.remove_namespace(id);
     }
 }

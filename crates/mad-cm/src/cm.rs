@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use mad_agent::{Address, Instant, Port, Timers, Transmit};
+use mad_agent::{Address, Instant, Namespace, Port, Timers, Transmit};
 use mad_stats::{DropReason, Stats};
 use mad_wire::cm::{Message, MessageKind, Rtu};
-use mad_wire::{CommId, Mad, PortId};
+use mad_wire::{CommId, Mad, PortId, ServiceId};
 use serde::{Deserialize, Serialize};
 
 use crate::connections::Connections;
@@ -17,7 +17,9 @@ use crate::memory::Memory;
 use crate::outbox::{Outbox, Timeout};
 use crate::source_ports::SourcePorts;
 use crate::wire_path::Ports;
-use crate::{Config, Error, Event, EventKind, ListenerId, QpAttributes, Serves, Service, State};
+use crate::{
+    Config, Error, Event, EventKind, Ingress, ListenerId, QpAttributes, Serves, Service, State,
+};
 
 /// The most timers that one call works off, so that a mass timeout does not starve the rest.
 const TIMEOUT_SLICE: usize = 256;
@@ -136,20 +138,29 @@ impl Cm {
     /// While `backlog` requests are undecided, more are dropped, and their senders repeat them.
     pub fn listen(
         &mut self,
+        service: Service,
+        serves: Serves,
+        backlog: usize,
+    ) -> Result<(ListenerId, Service), Error> {
+        self.listen_in(Namespace::OWN, service, serves, backlog)
+    }
+
+    /// Like [`Self::listen`], in the port space of a network namespace.
+    #[doc(hidden)]
+    pub fn listen_in(
+        &mut self,
+        namespace: Namespace,
         mut service: Service,
         serves: Serves,
         backlog: usize,
     ) -> Result<(ListenerId, Service), Error> {
+        let mut pick = |space| self.source_ports.pick(namespace, space, &self.listeners);
         match &mut service {
-            Service::Ip(space, address) if address.port() == 0 => {
-                address.set_port(self.source_ports.pick(*space, &self.listeners)?);
-            }
-            Service::Ipv6Only(space, port @ 0) => {
-                *port = self.source_ports.pick(*space, &self.listeners)?;
-            }
+            Service::Ip(space, address) if address.port() == 0 => address.set_port(pick(*space)?),
+            Service::Ipv6Only(space, port @ 0) => *port = pick(*space)?,
             _ => {}
         }
-        Ok((self.listeners.add(service, serves, backlog)?, service))
+        Ok((self.listeners.add(namespace, service, serves, backlog)?, service))
     }
 
     /// Has a listener that served [`Serves::Nothing`] take requests.
@@ -159,14 +170,20 @@ impl Cm {
 
     /// The service whose requests `listener` takes, if it takes any.
     #[doc(hidden)]
-    pub fn served_by(&self, listener: ListenerId) -> Option<mad_wire::ServiceId> {
+    pub fn served_by(&self, listener: ListenerId) -> Option<(Namespace, ServiceId)> {
         self.listeners.served_by(listener)
     }
 
-    /// Whether any listener takes requests for `service`.
+    /// The namespace of each listener that takes requests for `service`.
     #[doc(hidden)]
-    pub fn is_served(&self, service: mad_wire::ServiceId) -> bool {
-        self.listeners.is_served(service)
+    pub fn serving(&self, service: ServiceId) -> impl Iterator<Item = Namespace> {
+        self.listeners.serving(service)
+    }
+
+    /// The listeners that hold `service` in a namespace, whether or not they take requests.
+    #[doc(hidden)]
+    pub fn holding(&self, of: Namespace, service: ServiceId) -> impl Iterator<Item = ListenerId> {
+        self.listeners.holding(of, service)
     }
 
     /// Stops listening. Requests that have come already still need their answer.
@@ -199,12 +216,24 @@ impl Cm {
 
     /// Takes a MAD that has arrived. One that is malformed is counted, and changes nothing.
     pub fn handle_mad(&mut self, now: Instant, from: &Address, mad: &Mad) {
-        if let Err(reason) = self.receive(now, from, mad) {
+        self.handle_mad_from(now, from, Ingress::of_packet(from), mad);
+    }
+
+    /// Like [`Self::handle_mad`], for a caller that has checked where a request came in.
+    #[doc(hidden)]
+    pub fn handle_mad_from(&mut self, now: Instant, from: &Address, ingress: Ingress, mad: &Mad) {
+        if let Err(reason) = self.receive(now, from, ingress, mad) {
             self.stats.count_drop(from.port, reason);
         }
     }
 
-    fn receive(&mut self, now: Instant, from: &Address, mad: &Mad) -> Result<(), DropReason> {
+    fn receive(
+        &mut self,
+        now: Instant,
+        from: &Address,
+        ingress: Ingress,
+        mad: &Mad,
+    ) -> Result<(), DropReason> {
         if !self.config.mode.owns(&mad.header) {
             return Err(DropReason::Foreign);
         }
@@ -216,14 +245,14 @@ impl Cm {
         self.stats.port_mut(from.port).cm_rx_msgs[message.kind()] += 1;
         let ece_options = mad.header.attribute_modifier();
         let seen = match message {
-            Message::Req(req) => self.on_req(now, from, req, ece_options),
+            Message::Req(req) => self.on_req(now, (from, ingress), req, ece_options),
             Message::Mra(mra) => self.on_mra(now, mra),
             Message::Rej(rej) => self.on_rej(now, rej),
             Message::Rep(rep) => self.on_rep(now, from, rep, ece_options),
             Message::Rtu(rtu) => self.on_rtu(now, rtu),
             Message::Dreq(dreq) => self.on_dreq(now, from, dreq),
             Message::Drep(drep) => self.on_drep(now, drep),
-            Message::SidrReq(request) => self.on_sidr_req(now, from, request),
+            Message::SidrReq(request) => self.on_sidr_req(now, (from, ingress), request),
             Message::SidrRep(reply) => self.on_sidr_rep(now, reply),
             Message::Lap(lap) => self.on_lap(now, from, lap),
             Message::Apr(apr) => self.on_apr(now, apr),

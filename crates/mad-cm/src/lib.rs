@@ -57,6 +57,7 @@ mod error;
 mod event;
 mod exchange;
 mod expiry;
+mod ingress;
 mod listeners;
 mod memory;
 mod outbox;
@@ -77,6 +78,8 @@ pub use error::Error;
 pub use event::{
     Confirmation, Event, EventKind, Found, LookupRequest, PathProposal, Remote, Request,
 };
+#[doc(hidden)]
+pub use ingress::Ingress;
 pub use listeners::{ListenerId, Serves};
 pub use params::{Connect, Ece, Lookup, Offer, QpType, Route, Timing};
 pub use private_data::PrivateData;

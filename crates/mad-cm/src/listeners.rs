@@ -3,13 +3,13 @@
 use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
-use mad_agent::{Address, Port};
+use mad_agent::{Namespace, Port};
 use mad_wire::ServiceId;
 use mad_wire::cm::IpHeader;
 use serde::{Deserialize, Serialize};
 
 use crate::state_hash::in_order;
-use crate::{Error, IpEndpoints, PrivateData, Service};
+use crate::{Error, Ingress, IpEndpoints, PrivateData, Service};
 
 /// A listener of one [`Cm`](crate::Cm). Numbers are not reused, and the default is no listener's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -29,6 +29,7 @@ pub enum Serves {
 
 #[derive(Clone, Debug, Hash)]
 struct Listener {
+    namespace: Namespace,
     service: Service,
     serves: Serves,
     backlog: usize,
@@ -46,7 +47,8 @@ pub(crate) struct Match {
 /// A request that has not. Linux answers the two differently.
 pub(crate) enum Mismatch {
     NoService,
-    /// Someone listens on the port, but on another address or for the other kind of request.
+    /// Someone listens on the port, but in another namespace, on another address or for the
+    /// other kind of request.
     NotThisRequest,
 }
 
@@ -62,20 +64,28 @@ impl Listeners {
         self.by_service.get(&service).into_iter().flatten().map(|id| (*id, &self.by_id[id]))
     }
 
-    pub(crate) fn has(&self, service: ServiceId) -> bool {
-        self.by_service.contains_key(&service)
+    /// Those that hold `service` in one namespace, whether or not they take requests.
+    pub(crate) fn holding(
+        &self,
+        namespace: Namespace,
+        service: ServiceId,
+    ) -> impl Iterator<Item = ListenerId> {
+        self.on(service).filter(move |(_, it)| it.namespace == namespace).map(|(id, _)| id)
     }
 
-    pub(crate) fn is_served(&self, service: ServiceId) -> bool {
-        self.on(service).any(|(_, listener)| listener.serves != Serves::Nothing)
+    /// The namespace of each listener that takes requests for `service`.
+    pub(crate) fn serving(&self, service: ServiceId) -> impl Iterator<Item = Namespace> {
+        self.on(service).filter(|(_, it)| it.serves != Serves::Nothing).map(|(_, it)| it.namespace)
     }
 
-    pub(crate) fn served_by(&self, id: ListenerId) -> Option<ServiceId> {
-        self.by_id.get(&id).filter(|it| it.serves != Serves::Nothing).map(|it| it.service.id())
+    pub(crate) fn served_by(&self, id: ListenerId) -> Option<(Namespace, ServiceId)> {
+        let listener = self.by_id.get(&id).filter(|it| it.serves != Serves::Nothing)?;
+        Some((listener.namespace, listener.service.id()))
     }
 
     pub(crate) fn add(
         &mut self,
+        namespace: Namespace,
         service: Service,
         serves: Serves,
         backlog: usize,
@@ -83,14 +93,15 @@ impl Listeners {
         let clashes = |other: &Listener| {
             let is_same_kind =
                 other.serves == serves || [other.serves, serves].contains(&Serves::Nothing);
-            is_same_kind && other.service.overlaps(&service)
+            other.namespace == namespace && is_same_kind && other.service.overlaps(&service)
         };
         if let Some((_, other)) = self.on(service.id()).find(|(_, other)| clashes(other)) {
             return Err(Error::InUse(other.service));
         }
         self.issued += 1;
         let id = ListenerId(self.issued);
-        self.by_id.insert(id, Listener { service, serves, backlog: backlog.max(1), undecided: 0 });
+        let backlog = backlog.max(1);
+        self.by_id.insert(id, Listener { namespace, service, serves, backlog, undecided: 0 });
         self.by_service.entry(service.id()).or_default().push(id);
         Ok(id)
     }
@@ -111,15 +122,15 @@ impl Listeners {
         }
     }
 
-    /// The listener for a request that came `from` a peer to `port`.
+    /// The listener for a request that came in at `port`.
     pub(crate) fn find(
         &self,
         (service, serves): (ServiceId, Serves),
         private_data: &[u8],
-        from: &Address,
+        ingress: Ingress,
         port: &Port,
     ) -> Result<Match, Mismatch> {
-        let claimed = IpEndpoints::of_request(service, private_data, from, port);
+        let claimed = IpEndpoints::of_request(service, private_data, ingress, port);
         let takes = |(id, listener): (ListenerId, &Listener)| {
             let (ip, data) = match listener.service {
                 Service::Id(_) => (None, private_data),
@@ -131,12 +142,11 @@ impl Listeners {
             let has_room = listener.undecided < listener.backlog;
             Some(Match { listener: id, ip, private_data: PrivateData::new(data), has_room })
         };
-        let found =
-            self.on(service).filter(|(_, listener)| listener.serves == serves).find_map(takes);
-        found.ok_or(if self.is_served(service) {
-            Mismatch::NotThisRequest
-        } else {
-            Mismatch::NoService
+        let is_meant = |it: &Listener| it.serves == serves && it.namespace == ingress.namespace;
+        let found = self.on(service).filter(|(_, listener)| is_meant(listener)).find_map(takes);
+        found.ok_or_else(|| match self.serving(service).next() {
+            Some(_) => Mismatch::NotThisRequest,
+            None => Mismatch::NoService,
         })
     }
 

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use mad_agent::{Address, Port};
+use mad_agent::{GidEntry, Port};
+use mad_wire::ServiceId;
 use mad_wire::cm::{IpHeader, PortSpace};
-use mad_wire::{Gid, ServiceId};
 use serde::{Deserialize, Serialize};
+
+use crate::Ingress;
 
 /// A service: by its plain ID, or by IP address and port as rdma_cm names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -102,33 +104,33 @@ fn scope(address: SocketAddr) -> u32 {
 pub struct IpEndpoints {
     /// Ours.
     pub local: SocketAddr,
-    /// The peer's. On the listener's side it is what the peer claims.
+    /// The peer's. On the listener's side it is what the peer claims. A stack takes the request
+    /// only if the host has a route to that address by the interface that the request came by.
     pub remote: SocketAddr,
 }
 
 impl IpEndpoints {
-    /// Reads the IP CM header of a request for `service` that came `from` a peer to `port`.
-    /// `None` if there is no such header, or if it is addressed to someone else.
+    /// Reads the IP CM header of a request for `service` that came in at `port`. `None` if there
+    /// is no such header, or if its addresses cannot be true.
     pub(crate) fn of_request(
         service: ServiceId,
         private_data: &[u8],
-        from: &Address,
+        ingress: Ingress,
         port: &Port,
     ) -> Option<Self> {
         let (source, destination) =
             IpHeader::from_bytes(*private_data.first_chunk()?).addresses()?;
-        let arrival = from.grh.map(|grh| grh.local).unwrap_or_default();
-        let is_ours = |gid: Gid| {
-            let mut entries = port.gids.iter().chain([&arrival]);
-            entries.any(|entry| entry.gid == gid && entry.interface == arrival.interface)
+        let is_destination = |entry: &GidEntry| {
+            entry.gid == destination.into()
+                && (entry.namespace, entry.interface) == (ingress.namespace, ingress.interface)
         };
-        // On InfiniBand a GID says nothing of IP addresses, so there any destination passes.
-        if port.is_roce() && !is_ours(destination.into()) {
+        // On InfiniBand a GID says nothing of IP addresses.
+        if !ingress.has_valid_addresses || port.is_roce() && !port.gids.iter().any(is_destination) {
             return None;
         }
         let scoped = |ip: IpAddr, port: u16| match SocketAddr::new(ip, port) {
             SocketAddr::V6(mut v6) if v6.ip().is_unicast_link_local() => {
-                v6.set_scope_id(arrival.interface);
+                v6.set_scope_id(ingress.interface);
                 v6.into()
             }
             other => other,

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 
 use foldhash::{HashMap, HashSet};
+use mad_agent::Namespace;
 use mad_wire::ServiceId;
 use mad_wire::cm::PortSpace;
 
@@ -33,7 +34,12 @@ impl SourcePorts {
 
     /// The next port in turn that has no listener, and if possible no connection either. The CM
     /// matches nothing by source port, so unlike Linux we need not stop at 28,232 connections.
-    pub(crate) fn pick(&mut self, space: PortSpace, listeners: &Listeners) -> Result<u16, Error> {
+    pub(crate) fn pick(
+        &mut self,
+        namespace: Namespace,
+        space: PortSpace,
+        listeners: &Listeners,
+    ) -> Result<u16, Error> {
         let (size, may_share) = (self.range.len(), self.exhausted.contains(&space));
         let mut searched = 0;
         while searched < size {
@@ -47,13 +53,13 @@ impl SourcePorts {
             }
             if port != 0
                 && (may_share || !self.users.contains_key(&(space, port)))
-                && !listeners.has(ServiceId::from_port(space, port))
+                && listeners.holding(namespace, ServiceId::from_port(space, port)).next().is_none()
             {
                 return Ok(port);
             }
         }
         if self.exhausted.insert(space) {
-            self.pick(space, listeners)
+            self.pick(namespace, space, listeners)
         } else {
             Err(Error::NoFreePort)
         }

@@ -129,9 +129,10 @@ fn local_end<'a>(
     if let Some(grh) = from.grh.filter(|grh| grh.local.gid == theirs.remote_gid()) {
         return Some((arrival, grh.local));
     }
+    let namespace = from.grh.map(|grh| grh.local.namespace).unwrap_or_default();
     let siblings = ports.values().filter(|port| port.id.guid == from.port.guid);
     let mut candidates = [arrival].into_iter().chain(siblings);
-    candidates.find_map(|port| Some((port, port.find_gid(theirs.remote_gid())?)))
+    candidates.find_map(|port| Some((port, port.find_gid_in(namespace, theirs.remote_gid())?)))
 }
 
 /// A LAP has the fields of a REQ's path, in other places.

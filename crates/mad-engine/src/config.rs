@@ -7,7 +7,7 @@ use mad_agent::Limits;
 use mad_capture::Capture;
 use mad_cm::Mode;
 
-use crate::{AddressMap, PortChoice};
+use crate::{AddressMap, PortChoice, RoceDefaults};
 
 /// The settings and limits of a stack.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,8 @@ pub struct Config {
     /// The ports whose CM class may be taken. If there are none, all may. A port that was taken is
     /// kept when its device is renamed.
     pub cm_ports: Vec<PortChoice>,
+    /// The default type of service and version of RoCE ports.
+    pub roce_defaults: Vec<RoceDefaults>,
     /// How long a REQ waits for a service whose listener closed in the last 10 s, before it is
     /// rejected. Zero by default, and at least 500 ms in a daemon.
     pub relisten_grace: Duration,

@@ -23,9 +23,11 @@ mod cause;
 mod config;
 mod decision;
 mod engine;
+mod ingress;
 mod message;
 mod notice;
 mod port_choice;
+mod roce_defaults;
 mod sa;
 mod target;
 mod terms;
@@ -35,13 +37,14 @@ pub use cause::Cause;
 pub use config::{Access, Config};
 pub use message::Message;
 pub use port_choice::PortChoice;
+pub use roce_defaults::RoceDefaults;
 pub use target::Target;
 
 // For the library and the daemon, and no part of the API.
 #[doc(hidden)]
 pub use self::{
     decision::Decision,
-    engine::{Engine, SavedExchange},
+    engine::{Caller, Engine, SavedExchange},
     notice::{Key, Notice},
     port_choice::Need,
     sa::holding::{Holding, Standing, Upkeep},

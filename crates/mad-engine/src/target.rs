@@ -20,6 +20,8 @@ pub struct Target {
     pub(crate) port: Option<PortId>,
     pub(crate) pkey: Option<PKey>,
     pub(crate) source: Option<SocketAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tos: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ pub(crate) enum Via {
 
 impl Target {
     fn new(via: Via, service: impl Into<Service>) -> Self {
-        Self { service: service.into(), via, port: None, pkey: None, source: None }
+        Self { service: service.into(), via, port: None, pkey: None, source: None, tos: None }
     }
 
     /// An address and a port in one of rdma_cm's port spaces.
@@ -74,6 +76,26 @@ impl Target {
     #[must_use]
     pub const fn with_source(self, source: SocketAddr) -> Self {
         Self { source: Some(source), ..self }
+    }
+
+    /// Asks for a path with this type of service, as `RDMA_OPTION_ID_TOS` does.
+    ///
+    /// On RoCE it is the traffic class, in place of [the port's default](mad_agent::Port::default_tos),
+    /// and gives [the service level](mad_agent::Interface::service_level). On InfiniBand it is the
+    /// QoS class in the path query, though as in Linux not for a target by IPv6 address.
+    /// [`Self::path`] takes no notice of it.
+    #[must_use]
+    pub const fn with_tos(self, tos: u8) -> Self {
+        Self { tos: Some(tos), ..self }
+    }
+
+    /// The QoS class that Linux would ask the subnet administrator for.
+    pub(crate) fn qos_class(&self) -> Option<u8> {
+        match (self.via, self.service.socket_addr()) {
+            (_, Some(peer)) if peer.ip().to_canonical().is_ipv4() => self.tos.or(Some(0)),
+            (Via::Ip(_), _) => None,
+            _ => self.tos,
+        }
     }
 
     /// What [`Self::with_source`] was given.

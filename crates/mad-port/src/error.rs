@@ -33,8 +33,9 @@ pub enum Error {
     Permission { path: String },
 
     #[error(
-        "the kernel's ib_cm holds the CM class on {port}. Either unload it, which takes away \
-         {users}, or use --beside-kernel at both ends"
+        "the kernel's ib_cm holds the CM class on {port}; use another device, or --beside-kernel at \
+         both ends, or give this one to madstack as `madstack claim --help` says. For that ib_cm \
+         must be unloaded once, which takes away {users}"
     )]
     KernelHoldsCm { port: String, users: String },
 
@@ -88,6 +89,7 @@ pub enum Error {
     )]
     NoDeviceFile { path: String },
 
+    /// Only a daemon of release 0.1.0 gives this. Later ones make up a GUID for such a device.
     #[error(
         "the node GUID of {port} is zero, so peers cannot tell it from others; \
          give it one (a virtual function: `ip link set PF vf N node_guid GUID`, or a MAC address)"

@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod host_event;
 mod route;
 mod scheduler;
 mod transport;
@@ -26,4 +27,8 @@ pub use umad::{UmadTransport, list_ports};
 
 // For madstack's other crates, and no part of the API.
 #[doc(hidden)]
-pub use umad::{Interest, Reactor, kernel_cm_users};
+pub use self::{
+    host_event::HostEvent,
+    route::Flow,
+    umad::{Interest, NamespaceSockets, Reactor, kernel_cm_users, stand_in_guid},
+};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use mad_agent::Path;
+use mad_agent::{Namespace, Path};
 use serde::{Deserialize, Serialize};
 
 /// An IP address to be reached.
@@ -16,6 +16,10 @@ pub struct Destination {
     pub scope: u32,
     /// The address of ours to start from, if not the one that the route prefers.
     pub source: Option<IpAddr>,
+    /// Whose routes and neighbours to use. The daemon sets it, and takes no client's word.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub namespace: Namespace,
 }
 
 impl From<SocketAddr> for Destination {
@@ -24,7 +28,7 @@ impl From<SocketAddr> for Destination {
             SocketAddr::V4(_) => 0,
             SocketAddr::V6(v6) => v6.scope_id(),
         };
-        Self { ip: address.ip().to_canonical(), scope, source: None }
+        Self { ip: address.ip().to_canonical(), scope, source: None, namespace: Namespace::OWN }
     }
 }
 
@@ -46,11 +50,27 @@ pub struct IpRoute {
     pub path: Path,
     /// Our own IP address on that way.
     pub source: IpAddr,
+    /// Whether it passes an IP router, which RoCE v1 cannot.
+    #[doc(hidden)]
+    pub has_gateway: bool,
 }
 
 impl IpRoute {
     /// A route with these values.
     pub const fn new(path: Path, source: IpAddr) -> Self {
-        Self { path, source }
+        Self { path, source, has_gateway: false }
     }
+}
+
+/// Packets from one of our addresses to a peer, by one interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Flow {
+    /// The namespace of the interface.
+    pub namespace: Namespace,
+    /// The interface's index.
+    pub interface: u32,
+    /// Our address.
+    pub from: IpAddr,
+    /// The peer's.
+    pub to: IpAddr,
 }

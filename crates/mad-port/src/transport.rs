@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
-use mad_agent::{Address, Instant, Port, Registration, Transmit};
+use mad_agent::{Address, Instant, Namespace, Port, Registration, Transmit};
 use mad_stats::DropReason;
 use mad_wire::{Mad, MadHeader, PortId};
 
-use crate::{Destination, Error, IpRoute, Scheduler};
+use crate::{Destination, Error, Flow, HostEvent, IpRoute, NamespaceSockets, Scheduler};
 
 /// All the ports of one host. No method waits for the network.
 ///
@@ -51,6 +51,26 @@ pub trait Transport: fmt::Debug + Send + 'static {
 
     /// When [`Self::poll`] must be called again, even if nothing arrives.
     fn poll_timeout(&self) -> Option<Instant>;
+
+    /// Has [`Self::ports`] show at once the changes of the host that are known to be under way.
+    #[doc(hidden)]
+    fn refresh(&mut self, _now: Instant) {}
+
+    /// Whether the host's routes send `flow` by its interface.
+    #[doc(hidden)]
+    fn has_route(&mut self, _flow: Flow) -> bool {
+        true
+    }
+
+    /// Takes in the interfaces, routes and neighbours of another network namespace.
+    #[doc(hidden)]
+    fn add_namespace(&mut self, _: Namespace, _: NamespaceSockets) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Lets go of one.
+    #[doc(hidden)]
+    fn remove_namespace(&mut self, _: Namespace) {}
 }
 
 /// What became of a MAD that the transport took.
@@ -80,8 +100,11 @@ pub enum Input {
     Resolved(Destination, Result<IpRoute, Error>),
     /// A port has appeared or returned, with no claims.
     PortAdded(Port),
-    /// A port has a new name, state, LID, subnet manager, GID or P_Key.
+    /// A port has a new name, state, LID, subnet manager, GID, P_Key or interface.
     PortChanged(Port),
     /// A port has gone.
     PortRemoved(PortId),
+    /// A bond or a neighbour in this namespace has changed.
+    #[doc(hidden)]
+    Host(Namespace, HostEvent),
 }

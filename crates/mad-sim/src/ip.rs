@@ -76,6 +76,7 @@ impl World {
         port.state = PortState::Active;
         port.pkeys = vec![PKey::DEFAULT];
         port.interfaces = vec![Interface::new(INTERFACE, "eth0", 1500)];
+        port.interfaces[0].addresses = gids.map(Gid::to_ip).into();
         for (index, gid) in (0..).zip(gids) {
             port.gids.push(GidEntry::new(index, gid, GidKind::RoceV2, INTERFACE));
             self.network.owners.insert(gid, self.ports.len());
@@ -88,9 +89,10 @@ impl World {
         self.network
             .owners
             .extend([IpAddr::V4(ipv4), IpAddr::V6(ipv6)].map(|ip| (ip.into(), port)));
-        self.change_port(port, |info| {
-            info.interfaces = vec![Interface::new(INTERFACE, "ib0", 2044)]
-        });
+        let mut interface = Interface::new(INTERFACE, "ib0", 2044);
+        interface.addresses = vec![ipv4.into(), ipv6.into()];
+        interface.pkey = Some(PKey::DEFAULT);
+        self.change_port(port, |info| (info.interfaces, info.uses_ipoib) = (vec![interface], true));
     }
 
     /// The port that has a host's IP addresses.
@@ -131,6 +133,10 @@ impl World {
         process: ProcessId,
         mut to: Destination,
     ) -> Result<(PortIndex, IpRoute), Error> {
+        // A simulated host's interfaces are all in its own namespace.
+        if !to.namespace.is_own() {
+            return Err(Error::NoRoute(to));
+        }
         let host = self.processes[process].host;
         let port = self.ip_port(host).ok_or(Error::NoIpoib(to))?;
         // As in rdma_cm, a loopback address stands for the port's own.

@@ -1,6 +1,8 @@
 //! How a command ends. All have the same exit statuses.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
+use std::io;
 use std::process::ExitCode;
 
 use crate::output;
@@ -18,6 +20,12 @@ struct BadUsage(String);
 
 pub(crate) fn bad_usage(mistake: impl Display) -> anyhow::Error {
     BadUsage(mistake.to_string()).into()
+}
+
+/// Tells of a program that did not start, and gives the status that a shell would.
+pub(crate) fn cannot_run(program: &OsStr, error: &io::Error) -> ExitCode {
+    output::note(format_args!("cannot run {:?}: {error}", program.display().to_string()));
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
 /// Tells of the error that a command ended with, and gives the status for it.

@@ -26,8 +26,8 @@ use std::process::ExitCode;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports, query, run,
-    selftest, stats,
+    claim, connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports,
+    query, run, selftest, stats,
 };
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -69,6 +69,7 @@ enum Command {
     /// The program gets madstack's librdmacm in place of the system's, and takes the place of this
     /// process, as in `madstack run -- rping -s`. A daemon must be running.
     Run(run::Args),
+    Claim(claim::Args),
     Daemon(daemon::Args),
     Stats(stats::Args),
     Connections(connections::Args),
@@ -100,6 +101,7 @@ pub fn main() -> ExitCode {
         Command::Decode(args) => decode::run(&args, program.verbose > 0),
         Command::Run(args) => run::run(&args),
         Command::Daemon(args) => daemon::run(&args, program.verbose),
+        Command::Claim(args) => claim::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Selftest(args) => selftest::run(&args),
         Command::Stats(args) => stats::run(&args),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use madstack::wire::{Class, MKey, SmKey};
-use madstack::{Mode, TimerProfile};
+use madstack::{Mode, PortChoice, TimerProfile};
 
 /// In decimal, or in hex after `0x`.
 pub(crate) fn number<T: TryFrom<u64>>(text: &str) -> Option<T> {
@@ -14,6 +14,15 @@ pub(crate) fn number<T: TryFrom<u64>>(text: &str) -> Option<T> {
 
 pub(crate) fn port_number(text: &str) -> Result<u8, &'static str> {
     number(text).ok_or("expected a port's number, up to 255")
+}
+
+/// Reads `mlx5_0` or `mlx5_0/1`, or the same with a node GUID.
+pub(crate) fn port_choice(text: &str) -> Result<PortChoice, &'static str> {
+    let (device, port) = text.split_once('/').map_or((text, None), |(it, port)| (it, Some(port)));
+    let is_name = !device.trim().is_empty() && !device.trim().contains([' ', ',']);
+    let port = port.map(port_number).transpose().ok().filter(|_| is_name);
+    let port = port.ok_or("expected names or node GUIDs, as in [\"mlx5_0\", \"mlx5_1/1\"]")?;
+    Ok(PortChoice::new(Some(device.trim().into()), port))
 }
 
 pub(crate) fn m_key(text: &str) -> Result<MKey, &'static str> {

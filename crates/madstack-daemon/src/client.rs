@@ -1,18 +1,22 @@
 //! One client's socket. Nothing here waits, and what it holds is bounded.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, IoSliceMut, Read};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
-use mad_agent::Instant;
+use mad_agent::{Instant, Namespace};
 use mad_cm::Confirmation;
 use mad_engine::{Cause, Notice};
-use mad_port::{Interest, Reactor};
+use mad_port::{Interest, NamespaceSockets, Reactor};
 use madstack_protocol::{Decoder, Handle, Response, encode};
 use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use crate::hub::SessionId;
+use crate::namespace::{self, Passed};
+use crate::privilege::Privilege;
 
 /// The most that one client gets read in a round, so that a flood delays nobody else.
 pub(crate) const READ_SIZE: usize = 16 << 10;
@@ -29,6 +33,10 @@ pub(crate) struct Client {
     socket: UnixStream,
     pub(crate) uid: u32,
     pub(crate) pid: u32,
+    pub(crate) namespace: Namespace,
+    pub(crate) passed: Passed,
+    pub(crate) privilege: Privilege,
+    pub(crate) watches_host: bool,
     /// `None` until its hello.
     pub(crate) session: Option<SessionId>,
     pub(crate) input: Decoder,
@@ -61,6 +69,10 @@ impl Client {
         let credentials = getsockopt(&socket, sockopt::PeerCredentials)?;
         reactor.watch_named(socket.as_fd(), id, Interest::INPUT)?;
         Ok(Self {
+            namespace: namespace::of(&socket),
+            passed: Passed::default(),
+            privilege: Privilege::None,
+            watches_host: false,
             socket,
             uid: credentials.uid(),
             pid: credentials.pid().try_into().unwrap_or(0),
@@ -81,13 +93,48 @@ impl Client {
 
     /// Reads once. `false` if the client has gone, and has nothing more to say.
     pub(crate) fn read(&mut self, buffer: &mut [u8]) -> bool {
-        match self.socket.read(buffer) {
+        let takes_sockets =
+            self.session.is_none() && !self.namespace.is_own() && self.passed.has_room();
+        let count = match takes_sockets || self.privilege.needs_sender() {
+            true => self.read_with_control(buffer, takes_sockets),
+            false => self.socket.read(buffer),
+        };
+        match count {
             Ok(count) => {
                 self.input.extend(&buffer[..count]);
                 count > 0
             }
             Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
         }
+    }
+
+    /// The kernel closes each passed descriptor for which there is no room.
+    fn read_with_control(&mut self, buffer: &mut [u8], takes_sockets: bool) -> io::Result<usize> {
+        const FOR_SOCKETS: usize = rustix::cmsg_space!(ScmRights(NamespaceSockets::MOST));
+        const FOR_SENDER: usize = rustix::cmsg_space!(ScmCredentials(1));
+        let mut space = [MaybeUninit::uninit(); FOR_SOCKETS + FOR_SENDER];
+        let room = if takes_sockets { FOR_SOCKETS } else { FOR_SENDER };
+        let mut control = RecvAncillaryBuffer::new(&mut space[..room]);
+        let mut parts = [IoSliceMut::new(buffer)];
+        let read = recvmsg(&self.socket, &mut parts, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        let mut sender = None;
+        for message in control.drain() {
+            match message {
+                RecvAncillaryMessage::ScmRights(passed) => self.passed.0.extend(passed),
+                RecvAncillaryMessage::ScmCredentials(of) => {
+                    sender = of.pid.as_raw_pid().try_into().ok()
+                }
+                _ => {}
+            }
+        }
+        self.privilege.note_sender(sender);
+        Ok(read.bytes)
+    }
+
+    /// Looks at what its process may do. Call it just before its welcome.
+    pub(crate) fn note_privilege(&mut self) {
+        self.privilege =
+            Privilege::at_hello(&self.socket, self.uid, self.pid, self.input.is_empty());
     }
 
     /// Queues a response. Once it has left, [`Self::flush`] gives `ends` back.

@@ -36,6 +36,8 @@ mod folder;
 pub mod fuzzing;
 mod hub;
 mod journal;
+mod namespace;
+mod privilege;
 mod publish;
 mod settings;
 

@@ -16,7 +16,7 @@ pub struct Settings {
     pub stack: mad_engine::Config,
     /// What each user may hold.
     pub quotas: Quotas,
-    /// Lower ports need root. 1,024 by default.
+    /// Lower ports need `CAP_NET_BIND_SERVICE`. 1,024 by default.
     pub first_unprivileged_port: u16,
     /// How long a predecessor's client is waited for while its process lives: 10 minutes by
     /// default. Then its connections are closed.

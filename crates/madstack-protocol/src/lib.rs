@@ -26,5 +26,5 @@ mod report;
 
 pub use folder::RuntimeDir;
 pub use frame::{BadFrame, Decoder, encode};
-pub use message::{Answer, Handle, Question, Request, Response, Token, VERSION};
+pub use message::{Answer, Handle, Question, REVISION, Request, Response, Token, VERSION};
 pub use report::{Cursor, Entry, Failure, Party, PortStatus, Status};

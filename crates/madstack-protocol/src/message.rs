@@ -4,6 +4,7 @@ use std::fmt;
 
 use mad_cm::{Connect, Lookup, Serves, Service};
 use mad_engine::{Decision, Key, Notice, Target};
+use mad_port::HostEvent;
 use mad_wire::Class;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,9 @@ use crate::{Cursor, Entry, Failure, PortStatus, Status};
 
 /// The newest version of the protocol. A daemon speaks every version up to its own.
 pub const VERSION: u32 = 1;
+
+/// Counts the additions of requests to [`VERSION`]. A client makes none that its daemon lacks.
+pub const REVISION: u32 = 1;
 
 /// One session's name for a listener, a connection or a question.
 ///
@@ -53,6 +57,8 @@ pub enum Request {
     Check { handle: Handle },
     /// Asks about the daemon. [`Response::Answer`] follows.
     Ask { handle: Handle, question: Question },
+    /// Asks for [`Response::Host`], on this socket. Since revision 1.
+    WatchHost,
 }
 
 /// What the daemon says.
@@ -61,10 +67,20 @@ pub enum Request {
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Response {
     /// The answer to Hello: the version that both speak, the session and whether it is the one
-    /// that was claimed, the class that the CM speaks on, and the ports.
-    Welcome { version: u32, session: Token, is_resumed: bool, class: Class, ports: Vec<PortStatus> },
+    /// that was claimed, the class that the CM speaks on, the ports, and the daemon's revision.
+    Welcome {
+        version: u32,
+        session: Token,
+        is_resumed: bool,
+        class: Class,
+        ports: Vec<PortStatus>,
+        #[serde(default)]
+        revision: u32,
+    },
     /// The ports have changed.
     Ports(Vec<PortStatus>),
+    /// A bond or a neighbour in the client's namespace has changed.
+    Host(HostEvent),
     /// A listener has its service, with an ephemeral port in place of port 0.
     Listening { handle: Handle, service: Service },
     /// Something happened to a handle. After a resume, the latest notice of each comes again.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mad_agent::Port;
 use mad_cm::Tables;
-use mad_engine::Cause;
+use mad_engine::{Cause, Config};
 use mad_stats::Stats;
 use mad_wire::{Class, PortId, Qpn};
 use serde::{Deserialize, Serialize};
@@ -18,13 +18,21 @@ pub struct PortStatus {
     pub port: Port,
     /// Why the daemon does not have its CM class.
     pub refusal: Option<Cause>,
+    /// Whether that is as intended: the port has no CM, the configuration leaves it out, or the
+    /// kernel serves it and the configuration names no port.
+    #[serde(default)]
+    pub is_left_out: bool,
 }
 
 impl PortStatus {
-    /// A status with these values.
+    /// The status of a port under `config`.
     #[doc(hidden)]
-    pub const fn new(port: Port, refusal: Option<Cause>) -> Self {
-        Self { port, refusal }
+    pub fn new(port: Port, refusal: Option<Cause>, config: &Config) -> Self {
+        let is_asked_for = match config.cm_ports.is_empty() {
+            true => !port.has_kernel_cm || config.cm.mode.is_beside_kernel(),
+            false => config.cm_ports.iter().any(|choice| choice.allows(&port)),
+        };
+        Self { is_left_out: refusal.is_some() && !(port.has_cm() && is_asked_for), port, refusal }
     }
 }
 
@@ -51,6 +59,8 @@ pub struct Status {
     pub clients: usize,
     /// Clients of a predecessor that have yet to return.
     pub clients_away: usize,
+    /// The network namespaces that it serves, beside its own.
+    pub namespaces: usize,
     /// Listeners, and ports that are only held.
     pub listeners: usize,
     /// How many connections are in each state.
@@ -78,6 +88,8 @@ pub struct Entry {
     pub uid: u32,
     /// Its owner's process, or zero if that is in a namespace that the daemon cannot see.
     pub pid: u32,
+    /// The kernel's cookie for its owner's network namespace, unless that is the daemon's.
+    pub namespace: Option<u64>,
     /// A state of the CM, or `LISTEN`, `BOUND`, `ROUTING` or `LOOKUP`.
     pub state: String,
     /// The local port.

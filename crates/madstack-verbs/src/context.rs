@@ -1,5 +1,6 @@
 //! Finding and opening the verbs device of a port.
 
+use std::ffi::CStr;
 use std::ptr::{self, NonNull};
 use std::slice;
 
@@ -17,6 +18,23 @@ unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
 
+/// The GUID in the [`madstack::PortId`] of a device's ports.
+///
+/// # Safety
+///
+/// `device` is in a list that has not been freed.
+pub unsafe fn guid_of(device: *mut sys::ibv_device) -> Guid {
+    // SAFETY: the caller vouches for the device, which holds its name.
+    unsafe {
+        match u64::from_be(sys::ibv_get_device_guid(device)) {
+            0 => madstack::stand_in_guid(
+                &CStr::from_ptr(sys::ibv_get_device_name(device)).to_string_lossy(),
+            ),
+            guid => Guid(guid),
+        }
+    }
+}
+
 impl Context {
     /// Opens the device with this node GUID, which is the `guid` of a [`madstack::PortId`].
     /// A name would not do, since devices are renamed while they are in use.
@@ -28,7 +46,7 @@ impl Context {
         // SAFETY: the list has `count` devices, which live until it is freed. An open one stays.
         unsafe {
             let devices = slice::from_raw_parts(list.as_ptr(), count.try_into().unwrap_or(0));
-            let found = devices.iter().find(|&&it| sys::ibv_get_device_guid(it) == guid.0.to_be());
+            let found = devices.iter().find(|&&it| guid_of(it) == guid);
             let opened = found.map(|&it| made("open the verbs device", sys::ibv_open_device(it)));
             sys::ibv_free_device_list(list.as_ptr());
             opened.unwrap_or(Err(Error::NoDevice(guid))).map(Self)

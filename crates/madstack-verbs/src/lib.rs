@@ -84,6 +84,8 @@ mod transition;
 pub use completion::{Completion, Status, Work};
 pub use connected::{Connection, Rc};
 pub use context::Context;
+#[doc(hidden)]
+pub use context::guid_of;
 pub use datagram::{Destination, Ud};
 pub use device::Device;
 pub use error::{Error, Result};

@@ -12,6 +12,7 @@ use mad_engine::{Cause, Config, Engine, Key, Notice};
 use mad_port::{Driver, Scheduler, Transport};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::host_events::HostEvents;
 use crate::mailbox::{Mailbox, Woken};
 
 /// How long a stack that has lost its last handle goes on repeating its farewells.
@@ -32,6 +33,7 @@ pub(crate) struct Shared {
 #[derive(Debug)]
 pub(crate) struct Core {
     pub(crate) engine: Engine,
+    pub(crate) host_events: HostEvents,
     mailboxes: HashMap<Key, Arc<Mailbox>>,
 }
 
@@ -65,6 +67,9 @@ impl Core {
             };
             inbox.put(notice, child, woken);
         }
+        while let Some((_, event)) = self.engine.poll_host_event() {
+            self.host_events.put(event, woken);
+        }
     }
 }
 
@@ -73,7 +78,11 @@ impl Shared {
         let scheduler = transport.scheduler();
         let engine = Engine::new(Box::new(transport), config);
         let shared = Arc::new(Self {
-            core: Mutex::new(Core { engine, mailboxes: HashMap::default() }),
+            core: Mutex::new(Core {
+                engine,
+                host_events: HostEvents::default(),
+                mailboxes: HashMap::default(),
+            }),
             errands: crossbeam_channel::unbounded(),
             is_orphaned: AtomicBool::new(false),
             scheduler,

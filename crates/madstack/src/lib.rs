@@ -68,6 +68,7 @@ mod cm;
 pub mod daemon;
 mod driver;
 mod error;
+mod host_events;
 mod mad;
 mod mailbox;
 mod pending;
@@ -96,9 +97,11 @@ pub use mad_cm::{
     Silence, State as CmState, Tables, TimerProfile, Timing,
 };
 pub use mad_engine::{
-    Access, AddressMap, AddressMapError, Cause, Config, Message, PortChoice, Target,
+    Access, AddressMap, AddressMapError, Cause, Config, Message, PortChoice, RoceDefaults, Target,
 };
 pub use mad_port::Error as PortError;
+#[doc(hidden)]
+pub use mad_port::{HostEvent, stand_in_guid};
 pub use mad_stats as stats;
 pub use mad_wire as wire;
 pub use mad_wire::cm::{PortSpace, RejReason};

@@ -14,7 +14,7 @@ use mad_stats::Stats;
 use mad_wire::PortId;
 
 use crate::backend::Backend;
-use crate::daemon::Link;
+use crate::daemon::{Link, PortStatus};
 use crate::ticket::cause_in;
 use crate::{Error, Pending, Result};
 
@@ -63,17 +63,30 @@ impl Stack {
     /// The ports as they are now.
     pub fn ports(&self) -> Vec<Port> {
         match self.link() {
-            Some(link) => link.ports().into_iter().map(|status| status.port).collect(),
+            Some(link) => link.ports().iter().map(|status| status.port.clone()).collect(),
             None => self.with_engine(|engine| engine.ports().to_vec()),
         }
+    }
+
+    /// The ports, each with the reason why this stack cannot have its CM class. With a daemon this
+    /// copies nothing.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn port_statuses(&self) -> Arc<[PortStatus]> {
+        let status = |port: Port| {
+            let refusal = self.with_engine(|engine| engine.claim_cm(port.id)).err();
+            PortStatus::new(port, refusal, &Config::default())
+        };
+        self.link().map_or_else(|| self.ports().into_iter().map(status).collect(), Link::ports)
     }
 
     /// Takes the CM class of a port now, and not when it is first needed. With a daemon, this
     /// checks that the daemon has it.
     pub fn claim_cm(&self, port: PortId) -> Result<()> {
         let claimed = match self.link() {
-            Some(link) => match link.ports().into_iter().find(|status| status.port.id == port) {
-                Some(status) => status.refusal.map_or(Ok(()), Err),
+            Some(link) => match link.ports().iter().find(|status| status.port.id == port) {
+                Some(status) => status.refusal.clone().map_or(Ok(()), Err),
                 None => Err(mad_port::Error::PortGone(port).into()),
             },
             None => self.with_engine(|engine| engine.claim_cm(port)),

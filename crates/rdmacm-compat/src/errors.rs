@@ -40,6 +40,14 @@ pub(crate) fn no_af_ib() -> Errno {
     unsupported(&ONCE, "AF_IB")
 }
 
+/// The error of a port that the daemon does not serve. No program expects that, and only the
+/// operator can help, so the cause is printed the first time.
+pub(crate) fn unserved(cause: impl Display) -> Errno {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| note(cause));
+    Errno::ENODEV
+}
+
 /// The number that Linux gives for the same failure.
 pub(crate) fn errno_of(error: &Error) -> Errno {
     debug(error);
@@ -51,14 +59,10 @@ pub(crate) fn errno_of(error: &Error) -> Errno {
         Cause::Port(PortError::NoScope(_)) => Errno::EINVAL,
         Cause::Port(PortError::Overloaded { .. }) => Errno::ENOMEM,
         Cause::Port(PortError::UnknownGid { .. }) => Errno::EADDRNOTAVAIL,
-        Cause::Port(PortError::KernelHoldsCm { .. } | PortError::Taken { .. }) => {
-            // No program expects this one, and only the operator can help.
-            static ONCE: Once = Once::new();
-            ONCE.call_once(|| note(error));
-            Errno::ENODEV
-        }
+        Cause::Port(PortError::KernelHoldsCm { .. } | PortError::Taken { .. }) => unserved(error),
         Cause::Port(PortError::System { .. }) => Errno::EIO,
         Cause::Port(_) | Cause::NoSuchPort { .. } | Cause::Incapable { .. } => Errno::ENODEV,
+        Cause::OutsideNamespace => Errno::ENODEV,
         Cause::Cm(CmError::InUse(_)) => Errno::EADDRINUSE,
         Cause::Cm(CmError::NoFreePort) | Cause::NotLocal(_) => Errno::EADDRNOTAVAIL,
         Cause::Cm(CmError::TooManyConnections(_)) => Errno::ENOMEM,

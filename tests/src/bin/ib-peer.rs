@@ -2,6 +2,7 @@
 //!
 //! It prints a line for each thing that happens, and ends when a file named `stop` appears.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
@@ -32,6 +33,8 @@ enum Role {
     AcceptPath,
     /// Connect to one LID, and load the path to another
     LoadPath { primary: Lid, alternate: Lid },
+    /// Print the service level of the path to a peer with each type of service
+    Levels { peer: SocketAddr, tos: Vec<u8> },
 }
 
 fn main() -> Result<()> {
@@ -42,6 +45,11 @@ fn main() -> Result<()> {
         Role::Hold { groups } => hold(&stack, &groups),
         Role::AcceptPath => accept_path(&stack),
         Role::LoadPath { primary, alternate } => load_path(&stack, primary, alternate),
+        Role::Levels { peer, tos } => tos.into_iter().try_for_each(|tos| {
+            let path = stack.find_path(Target::from(peer).with_tos(tos)).wait()?;
+            println!("ToS {tos}: SL {}", path.sl);
+            Ok(())
+        }),
     }?;
     stack.shutdown().wait();
     Ok(())

@@ -16,7 +16,9 @@ In a script:
   wait-for-text FILE TEXT   wait until a program has written that
   kernel-counters           print the kernel CM's counters as JSON
   loss PERCENT              drop packets that this guest sends; `loss 0` ends it
-  load-module NAME...       load veth, macvlan, dummy, 8021q or tun
+  load-module NAME...       load one such as veth, macvlan, bonding or 8021q
+  second-device             add rxe1 on the second link
+  start-sm [FLAG...]        start OpenSM on the InfiniBand adapters
   rate, and the programs and examples built in the same profile as this one
 
 Example:
@@ -34,7 +36,7 @@ struct Args {
     #[arg(long, value_name = "SCRIPT")]
     a: String,
     /// The script of guest b, run by `bash -e`
-    #[arg(long, value_name = "SCRIPT")]
+    #[arg(long, value_name = "SCRIPT", default_value = "")]
     b: String,
     /// The folder for the logs and wire.pcap, which the guests see as /out
     #[arg(long, value_name = "FOLDER")]
@@ -57,6 +59,12 @@ struct Args {
     /// Do not capture the link
     #[arg(long)]
     no_pcap: bool,
+    /// Join the guests by eth1 too, for `second-device`
+    #[arg(long)]
+    second_link: bool,
+    /// Run guest a alone, with the InfiniBand adapters hca_a and hca_b
+    #[arg(long, conflicts_with_all = ["b", "kernel", "second_link"])]
+    infiniband: bool,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -69,6 +77,8 @@ fn main() -> anyhow::Result<ExitCode> {
         .memory_mib(args.memory)
         .timeout(Duration::from_secs(args.timeout))
         .capture(!args.no_pcap);
+    let lab = if args.second_link { lab.second_link() } else { lab };
+    let lab = if args.infiniband { lab.infiniband() } else { lab };
     let run = args.share.into_iter().fold(lab, Lab::share).try_run()?;
     println!("{run}");
     Ok(if run.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

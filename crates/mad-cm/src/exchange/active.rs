@@ -41,7 +41,11 @@ impl Cm {
         };
         let mut local = route.source;
         if local.port() == 0 {
-            local.set_port(self.source_ports.pick(space, &self.listeners)?);
+            local.set_port(self.source_ports.pick(
+                path.local_gid.namespace,
+                space,
+                &self.listeners,
+            )?);
         }
         let header = IpHeader::between(local, remote.ip()).ok_or(Error::MixedFamilies)?;
         if path.local_gid.kind == GidKind::RoceV2 && path.flow_label == 0 {

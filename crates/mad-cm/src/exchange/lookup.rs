@@ -15,8 +15,8 @@ use crate::memory::{Fingerprint, Late};
 use crate::outbox::{PeerKey, Question, Schedule};
 use crate::private_data::fill;
 use crate::{
-    Cm, End, Error, EventKind, Found, ListenerId, Lookup, LookupRequest, PrivateData, Route,
-    Serves, Service, Timing, wire_path,
+    Cm, End, Error, EventKind, Found, Ingress, ListenerId, Lookup, LookupRequest, PrivateData,
+    Route, Serves, Service, Timing, wire_path,
 };
 
 /// A SIDR_REQ that has come.
@@ -123,7 +123,7 @@ impl Cm {
     pub(crate) fn on_sidr_req(
         &mut self,
         now: Instant,
-        from: &Address,
+        (from, ingress): (&Address, Ingress),
         request: &SidrReq,
     ) -> Handled {
         let (request_id, service_id) = (request.request_id(), request.service_id());
@@ -138,7 +138,7 @@ impl Cm {
         }
         let port = self.ports.get(&from.port).ok_or(DropReason::NoAgent)?;
         let wanted = (service_id, Serves::Lookups);
-        let found = self.listeners.find(wanted, &request.private_data(), from, port);
+        let found = self.listeners.find(wanted, &request.private_data(), ingress, port);
         let admitted = match found {
             Ok(found) if !found.has_room => return Err(DropReason::BacklogFull),
             Ok(found) => self.fresh_id().map(|id| (id, found)).map_err(|_| SidrStatus::NO_QP),

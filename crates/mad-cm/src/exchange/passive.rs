@@ -13,8 +13,8 @@ use crate::memory::{Fingerprint, Late};
 use crate::outbox::{Question, Schedule};
 use crate::private_data::fill;
 use crate::{
-    Cm, Confirmation, Ece, Error, EventKind, Offer, PrivateData, QpAttributes, QpPath, QpType,
-    Remote, Request, Serves, State, TimerProfile, wire_path,
+    Cm, Confirmation, Ece, Error, EventKind, Ingress, Offer, PrivateData, QpAttributes, QpPath,
+    QpType, Remote, Request, Serves, State, TimerProfile, wire_path,
 };
 
 /// A REQ that has passed every check.
@@ -52,7 +52,7 @@ impl Cm {
     pub(crate) fn on_req(
         &mut self,
         now: Instant,
-        from: &Address,
+        (from, ingress): (&Address, Ingress),
         req: &Req,
         ece_options: u32,
     ) -> Handled {
@@ -70,7 +70,7 @@ impl Cm {
             self.outbox.reply_again(*from, answer);
             return Ok(Seen::Before);
         }
-        match self.admit(now, from, req) {
+        match self.admit(now, (from, ingress), req) {
             Ok(admitted) if admitted.found.has_room => {
                 self.deliver(now, from, req, ece_options, admitted)
             }
@@ -81,13 +81,18 @@ impl Cm {
     }
 
     /// Checks a new REQ, in Linux's order, so that it gets the same reason.
-    fn admit(&mut self, now: Instant, from: &Address, req: &Req) -> Result<Admitted, RejReason> {
+    fn admit(
+        &mut self,
+        now: Instant,
+        (from, ingress): (&Address, Ingress),
+        req: &Req,
+    ) -> Result<Admitted, RejReason> {
         if self.close_stale(now, req.local_ca_guid(), req.local_qpn()) {
             return Err(RejReason::STALE_CONNECTION);
         }
         let port = self.ports.get(&from.port).ok_or(RejReason::INVALID_GID)?;
         let wanted = (req.service_id(), Serves::Connections);
-        let found = self.listeners.find(wanted, &req.private_data(), from, port);
+        let found = self.listeners.find(wanted, &req.private_data(), ingress, port);
         if let Err(Mismatch::NoService) = found {
             return Err(RejReason::INVALID_SERVICE_ID);
         }

@@ -89,7 +89,10 @@ fn a_held_service_takes_requests_once_it_is_served() {
     let mut net = Net::idle(roce_ports, |_| {});
     let wanted = service(B).id();
     let (held, _) = net.hosts[B].cm.listen(service(B), Serves::Nothing, 0).unwrap();
-    let serves = |net: &Net| (net.hosts[B].cm.served_by(held), net.hosts[B].cm.is_served(wanted));
+    let serves = |net: &Net| {
+        let cm = &net.hosts[B].cm;
+        (cm.served_by(held).map(|(_, service)| service), cm.serving(wanted).next().is_some())
+    };
     assert_eq!(serves(&net), (None, false));
     assert!(net.hosts[B].cm.listen(service(B), Serves::Lookups, 1).is_err());
     let early = net.connect();

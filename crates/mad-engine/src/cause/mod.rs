@@ -78,6 +78,12 @@ pub enum Cause {
     #[error("no RDMA port has the address {0}; use one that `madstack ports` lists")]
     NotLocal(IpAddr),
 
+    #[error(
+        "this program's network namespace has no interface on that RDMA port or in that partition; \
+         move one into it, or run the program in the host's namespace"
+    )]
+    OutsideNamespace,
+
     #[error("no path was found before the deadline; allow more time")]
     NoPathInTime,
 
@@ -97,7 +103,9 @@ pub enum Cause {
     )]
     QpnTaken(Qpn),
 
-    #[error("port {port} is below {first}, which needs root; use a higher port")]
+    #[error(
+        "port {port} is below {first}, which needs root's CAP_NET_BIND_SERVICE; use a higher port"
+    )]
     Privileged { port: u16, first: u16 },
 
     #[error(

@@ -36,11 +36,11 @@ impl Engine {
         let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
         let asked = Asked { service: routing.target.service, question: routing.question };
         // The route may have come long after the call.
-        self.cm.queue_as(routing.client);
+        self.cm.queue_as(routing.caller.client);
         let id = match &routing.purpose {
             Purpose::Connect(connect) => {
                 let queue_pair = (route.path.port.guid, connect.offer.qpn);
-                self.owners.take(key, queue_pair, routing.user)?;
+                self.owners.take(key, queue_pair, routing.caller.user)?;
                 let asked = self.cm.connect(self.now, asked.service, route, connect);
                 asked.inspect_err(|_| self.owners.release(key))?
             }
@@ -60,10 +60,10 @@ impl Engine {
     pub fn decide(&mut self, key: Key, decision: &Decision) {
         let Some(&Job::Exchange(id, _)) = self.jobs.get(&key) else { return };
         if let Decision::Accept(offer) = decision
-            && self.owners.caller.is_some()
+            && self.caller.user.is_some()
             && let Some(request) = self.cm.summary(id).filter(|it| it.state == State::ReqReceived)
             && let Err(cause) =
-                self.owners.take(key, (request.peer.port.guid, offer.qpn), self.owners.caller)
+                self.owners.take(key, (request.peer.port.guid, offer.qpn), self.caller.user)
         {
             self.end(key, Notice::Failed(cause));
             return self.call(|engine| engine.cm.abandon(engine.now, id));
@@ -71,13 +71,13 @@ impl Engine {
         self.call(|engine| match (engine.apply(id, decision), decision) {
             (Ok(()), _) => {}
             (Err(error), Decision::LoadPath(..)) => {
-                engine.notices.push_back((key, Notice::PathLoaded(Err(error.into()))));
+                engine.notices.push_back((key, Notice::PathLoaded(Err(error))));
             }
             (Err(error), _) => tracing::debug!(%id, "a decision had no effect: {error}"),
         });
     }
 
-    fn apply(&mut self, id: CommId, decision: &Decision) -> Result<(), mad_cm::Error> {
+    fn apply(&mut self, id: CommId, decision: &Decision) -> Result<(), Cause> {
         let (cm, now) = (&mut self.cm, self.now);
         match decision {
             Decision::Accept(offer) => cm.accept(now, id, offer)?,
@@ -86,7 +86,11 @@ impl Engine {
             Decision::Disconnect(data, deadline) => cm.disconnect(now, id, data, *deadline)?,
             Decision::NotifyEstablished => cm.notify_established(now, id),
             Decision::NotifyMigrated => cm.notify_migrated(id),
-            Decision::LoadPath(path, data) => cm.load_path(now, id, path, data)?,
+            Decision::LoadPath(path, data) => {
+                let mut path = **path;
+                self.confine(&mut path, self.caller.namespace)?;
+                self.cm.load_path(now, id, &path, data)?;
+            }
             Decision::AnswerPath(status, data) => cm.answer_path(id, *status, data)?,
             Decision::AnswerLookup(qpn, qkey, data) => {
                 cm.answer_lookup(now, id, (*qpn, *qkey), data)?;

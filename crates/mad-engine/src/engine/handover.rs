@@ -54,7 +54,7 @@ impl Engine {
             if let Some(Summary { peer, local_qpn: Some(qpn), is_closed: false, .. }) =
                 engine.cm.summary(id)
                 && let Err(cause) =
-                    engine.owners.take(key, (peer.port.guid, qpn), engine.owners.caller)
+                    engine.owners.take(key, (peer.port.guid, qpn), engine.caller.user)
             {
                 tracing::debug!(%id, "a saved connection was about to close: {cause}");
             }

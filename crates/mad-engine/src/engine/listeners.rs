@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use mad_agent::{Namespace, Port};
 use mad_cm::{ListenerId, Serves, Service};
-use mad_wire::{CommId, PortId};
+use mad_port::Error;
+use mad_wire::{CommId, PortId, ServiceId};
 
 use super::{Engine, Job};
 use crate::target::{for_datagrams, stands_for_any};
@@ -39,8 +41,8 @@ impl Engine {
         serves: Serves,
         backlog: usize,
     ) -> Result<(Key, Service), Cause> {
-        let (id, service) = self.cm.listen(service, serves, backlog)?;
-        let key = self.begin(Job::Listener(id, bound_ip(service)));
+        let (id, service) = self.cm.listen_in(self.caller.namespace, service, serves, backlog)?;
+        let key = self.begin(Job::Listener(id, self.caller.namespace, bound_ip(service)));
         self.by_listener.insert(id, key);
         self.on_new_listener();
         Ok((key, service))
@@ -48,32 +50,41 @@ impl Engine {
 
     /// Has a listener that served [`Serves::Nothing`] take requests.
     pub fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
-        if let Some(&Job::Listener(id, _)) = self.jobs.get(&key) {
+        if let Some(&Job::Listener(id, ..)) = self.jobs.get(&key) {
             self.cm.start_serving(id, serves, backlog);
             self.on_new_listener();
         }
     }
 
+    /// The listeners that hold `service` in a namespace, whether or not they take requests.
+    pub fn holding(&self, namespace: Namespace, service: ServiceId) -> impl Iterator<Item = Key> {
+        self.cm.holding(namespace, service).filter_map(|id| self.by_listener.get(&id).copied())
+    }
+
     /// Claims each port that can be claimed. Fails if none that could get the requests can.
     fn claim_ports_for(&mut self, service: Service) -> Result<(), Cause> {
         PortChoice::ANY.pick(&self.ports, Need::Gsi)?;
-        let ip = bound_ip(service);
-        let wanted = self.ports.iter().filter(|port| self.can_serve(port, ip));
-        let wanted: Vec<PortId> = wanted.map(|port| port.id).collect();
-        if let (Some(ip), true) = (ip, wanted.is_empty()) {
-            return Err(Cause::NotLocal(ip));
-        }
-        let refusals: Vec<Cause> =
+        let (namespace, ip) = (self.caller.namespace, bound_ip(service));
+        let wanted = self.find_in_ports(|engine| {
+            let ports =
+                engine.ports.iter().filter(|port| port.has_cm() && can_reach(port, namespace, ip));
+            Some(ports.map(|port| port.id).collect::<Vec<PortId>>()).filter(|all| !all.is_empty())
+        });
+        let Some(wanted) = wanted else { return ip.map_or(Ok(()), |ip| Err(Cause::NotLocal(ip))) };
+        let mut refusals: Vec<Cause> =
             wanted.iter().filter_map(|&id| self.claim_cm(id).err()).collect();
-        match refusals.first() {
-            Some(cause) if refusals.len() == wanted.len() => Err(cause.clone()),
-            _ => {
-                refusals
-                    .iter()
-                    .for_each(|cause| tracing::warn!("{service} misses a port: {cause}"));
-                Ok(())
-            }
+        // It is no fault that the kernel serves a port, or that the configuration leaves it out.
+        let is_intended = |cause: &Cause| {
+            matches!(cause, Cause::Port(Error::KernelHoldsCm { .. }) | Cause::Incapable { .. })
+        };
+        if refusals.len() == wanted.len() {
+            refusals.sort_by_key(|cause| matches!(cause, Cause::Incapable { .. }));
+            return Err(refusals.swap_remove(0));
         }
+        for cause in refusals.iter().filter(|cause| !is_intended(cause)) {
+            tracing::warn!("{service} misses a port: {cause}");
+        }
+        Ok(())
     }
 
     /// Gives a new request a key, and tells its listener.
@@ -89,6 +100,17 @@ impl Engine {
         let key = self.begin(Job::Exchange(id, None));
         self.by_comm_id.insert(id, key);
         self.notices.push_back((listener, notice(key)));
+    }
+}
+
+/// Whether requests for `ip` in a namespace, or for any address there, can come to `port`.
+pub(super) fn can_reach(port: &Port, namespace: Namespace, ip: Option<IpAddr>) -> bool {
+    let has = |ip: IpAddr| port.interfaces_in(namespace).any(|it| it.addresses.contains(&ip));
+    match ip {
+        None => namespace.is_own() || port.interfaces_in(namespace).next().is_some(),
+        Some(ip) if port.is_roce() => port.find_gid_in(namespace, ip.into()).is_some(),
+        // On InfiniBand a requester's address map can give the host any address.
+        Some(ip) => namespace.is_own() || has(ip),
     }
 }
 

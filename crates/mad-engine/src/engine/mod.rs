@@ -4,6 +4,7 @@
 //! server or the CM. The CM's events become notices in `connections`. A request goes the other way:
 //! by `routing`, and on InfiniBand `path_queries`, to `connections`, and `pump` sends it.
 
+mod callers;
 mod connections;
 mod handover;
 mod listeners;
@@ -22,18 +23,19 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use mad_agent::{
-    AgentId, Dispatcher, Instant, Port, Registration, Timers, TransactionId, Transmit,
+    AgentId, Dispatcher, Instant, Namespace, Port, Registration, Timers, TransactionId, Transmit,
 };
 use mad_cm::{Cm, ListenerId, Mode, Tables};
-use mad_port::{Destination, Input, Scheduler, Sent, Transport};
+use mad_port::{Destination, HostEvent, Input, Scheduler, Sent, Transport};
 use mad_stats::{DropReason, Stats};
 use mad_wire::{CommId, PortId};
 
+pub use self::callers::Caller;
 pub use self::handover::SavedExchange;
 use self::qpn_owners::Owners;
 use self::routing::Routing;
 use crate::sa::path_cache::{PathCache, Question};
-use crate::{AddressMap, Cause, Config, Key, Notice, PortChoice};
+use crate::{AddressMap, Cause, Config, Key, Notice, PortChoice, RoceDefaults};
 
 /// The most inputs that one turn takes, so that timers and callers get theirs in a flood.
 const INPUT_SLICE: usize = 256;
@@ -57,6 +59,10 @@ pub struct Engine {
     /// The ports whose CM class is ours.
     cm_agents: BTreeMap<PortId, AgentId>,
     cm_ports: Vec<PortChoice>,
+    roce_defaults: Vec<RoceDefaults>,
+    /// Those that are served, beside the engine's own.
+    namespaces: BTreeSet<Namespace>,
+    caller: Caller,
     /// Counts the changes of the ports and of our hold on them.
     port_changes: u64,
     owners: Owners,
@@ -77,6 +83,7 @@ pub struct Engine {
     timers: Timers<Key>,
 
     notices: VecDeque<(Key, Notice)>,
+    host_events: VecDeque<(Namespace, HostEvent)>,
     stats: Stats,
     parked: usize,
     issued: u64,
@@ -88,8 +95,8 @@ pub struct Engine {
 /// What a key stands for.
 #[derive(Debug)]
 enum Job {
-    /// With its address, unless it takes any.
-    Listener(ListenerId, Option<IpAddr>),
+    /// With its namespace, and its address unless it takes any.
+    Listener(ListenerId, Namespace, Option<IpAddr>),
     Routing(Box<Routing>),
     /// A connection or a lookup, with what a requester needs until it is answered.
     Exchange(CommId, Option<Box<connections::Asked>>),
@@ -128,6 +135,9 @@ impl Engine {
             ports: Vec::new(),
             cm_agents: BTreeMap::new(),
             cm_ports: config.cm_ports,
+            roce_defaults: config.roce_defaults,
+            namespaces: BTreeSet::new(),
+            caller: Caller::default(),
             port_changes: 0,
             owners: Owners::default(),
             holds_sends: false,
@@ -143,6 +153,7 @@ impl Engine {
             flushes: Vec::new(),
             timers: Timers::default(),
             notices: VecDeque::new(),
+            host_events: VecDeque::new(),
             stats: Stats::default(),
             parked: 0,
             issued: 0,
@@ -166,7 +177,7 @@ impl Engine {
             self.now = self.scheduler.now();
             taken += 1;
         }
-        self.release_early_requests();
+        self.release_overdue_requests();
         self.dispatcher.handle_timeout(self.now);
         self.cm.handle_timeout(self.now);
         for _ in 0..INPUT_SLICE {
@@ -279,6 +290,7 @@ impl Engine {
             Input::PortAdded(port) => self.on_port_added(port),
             Input::PortChanged(port) => self.on_port_changed(port),
             Input::PortRemoved(port) => self.on_port_removed(port),
+            Input::Host(namespace, event) => self.host_events.push_back((namespace, event)),
             other => tracing::debug!(?other, "ignored an input of the transport"),
         }
     }
@@ -351,7 +363,7 @@ impl Engine {
             self.standing.remove(&key);
         }
         match job {
-            Job::Listener(id, _) => {
+            Job::Listener(id, ..) => {
                 self.by_listener.remove(&id);
                 if let Some(service) = self.cm.served_by(id) {
                     self.early.expect_back(self.now, service);

@@ -1,13 +1,12 @@
 //! The local ports, what we hold on them, and what follows when they change.
 
-use std::net::IpAddr;
-
-use mad_agent::{AgentId, Port, PortState, Registration};
-use mad_port::Error;
+use mad_agent::{AgentId, Namespace, Port, PortState, Registration};
+use mad_port::{Error, HostEvent};
 use mad_wire::PortId;
 
+use super::listeners::can_reach;
 use super::{Engine, Job};
-use crate::{Cause, Key, Need};
+use crate::{Cause, Key, Need, roce_defaults};
 
 impl Engine {
     /// The ports as they are now.
@@ -42,7 +41,12 @@ impl Engine {
         if !port.has_cm() {
             return Err(Cause::lacks(port, Need::Gsi));
         } else if !self.may_claim(port) {
-            let reason = "the configuration leaves it out; use another port";
+            let reason = match self.is_kernels(port) {
+                true => {
+                    "the kernel's ib_cm serves it, and the configuration leaves it out; use another port"
+                }
+                false => "the configuration leaves it out; use another port",
+            };
             return Err(Cause::incapable(port, reason));
         }
         let agent = self.claim(id, self.mode.registration())?;
@@ -56,6 +60,11 @@ impl Engine {
         let is_chosen =
             self.cm_ports.is_empty() || self.cm_ports.iter().any(|any| any.allows(port));
         port.has_cm() && (is_chosen || self.cm_agents.contains_key(&port.id))
+    }
+
+    /// Whether the kernel holds the class that our CM speaks on.
+    pub fn is_kernels(&self, port: &Port) -> bool {
+        port.has_kernel_cm && !self.mode.is_beside_kernel()
     }
 
     /// A number that changes whenever a port does, or our hold on one.
@@ -115,42 +124,65 @@ impl Engine {
         }
     }
 
-    /// Whether we may claim `port`, and requests for `ip`, or for any address, can come to it.
-    pub(super) fn can_serve(&self, port: &Port, ip: Option<IpAddr>) -> bool {
-        // An InfiniBand port's GIDs say nothing of its IP addresses.
-        let has_ip = |ip: IpAddr| !port.is_roce() || port.find_gid(ip.into()).is_some();
-        self.may_claim(port) && ip.is_none_or(has_ip)
-    }
-
     /// A listener's address may have come to a port that it did not need before.
     fn claim_for_listeners(&mut self, port: &Port) {
-        let needs_port =
-            |key| matches!(self.jobs[key], Job::Listener(_, ip) if self.can_serve(port, ip));
-        if self.standing.iter().any(needs_port)
+        let needs_port = |key| matches!(self.jobs[key], Job::Listener(_, namespace, ip) if can_reach(port, namespace, ip));
+        if !self.cm_agents.contains_key(&port.id)
+            && self.may_claim(port)
+            && !self.is_kernels(port)
+            && self.standing.iter().any(needs_port)
             && let Err(cause) = self.claim_cm(port.id)
         {
             tracing::warn!("cannot listen on {port}: {cause}");
         }
     }
 
-    pub(super) fn on_port_changed(&mut self, port: Port) {
-        let id = port.id;
+    /// Takes in the changes of the host that are under way, without waiting for their news.
+    pub fn refresh_ports(&mut self) {
+        self.transport.refresh(self.scheduler.now());
+        for port in self.transport.ports() {
+            if self.port(port.id).is_ok() {
+                self.on_port_changed(port);
+            }
+        }
+    }
+
+    /// What `find` finds in the ports. If that is nothing, it may have come a moment ago.
+    pub(super) fn find_in_ports<T>(&mut self, find: impl Fn(&Self) -> Option<T>) -> Option<T> {
+        find(self).or_else(|| {
+            self.refresh_ports();
+            find(self)
+        })
+    }
+
+    pub(super) fn on_port_changed(&mut self, mut port: Port) {
+        roce_defaults::apply(&self.roce_defaults, &mut port);
+        let (id, at) = (port.id, self.ports.iter().position(|known| known.id == port.id));
+        let mut before = match at {
+            Some(at) if self.ports[at] == port => return,
+            Some(at) => std::mem::replace(&mut self.ports[at], port.clone()),
+            None => {
+                self.ports.push(port.clone());
+                Port::default()
+            }
+        };
         self.port_changes += 1;
         self.dispatcher.set_port(&port);
         self.cm.set_port(port.clone());
-
-        match self.ports.iter_mut().find(|known| known.id == id) {
-            Some(known) => known.clone_from(&port),
-            None => self.ports.push(port.clone()),
-        }
         self.claim_for_listeners(&port);
-        self.ask_paths_again(id);
-        self.renew_holdings(id);
+
+        // The subnet administrator's answers do not depend on the host's interfaces.
+        (before.interfaces, before.uses_ipoib) = (port.interfaces.clone(), port.uses_ipoib);
+        if before != port {
+            self.ask_paths_again(id);
+            self.renew_holdings(id);
+        }
     }
 
     pub(super) fn on_port_removed(&mut self, id: PortId) {
         self.port_changes += 1;
         self.ports.retain(|port| port.id != id);
+        self.host_events.push_back((Namespace::OWN, HostEvent::PortRemoved(id)));
         self.clients.retain(|&(port, _)| port != id);
         if let Some(agent) = self.cm_agents.remove(&id) {
             self.dispatcher.unregister(agent);

@@ -8,15 +8,12 @@ use std::collections::hash_map::Entry;
 
 use mad_wire::{Guid, Qpn};
 
-use super::Engine;
 use crate::{Cause, Key};
 
 type QueuePair = (Guid, Qpn);
 
 #[derive(Debug, Default)]
 pub(super) struct Owners {
-    pub(super) caller: Option<u32>,
-    pub(super) client: u64,
     /// The user, and how many of its connections name the queue pair.
     by_queue_pair: HashMap<QueuePair, (u32, u32)>,
     by_key: foldhash::HashMap<Key, QueuePair>,
@@ -47,14 +44,5 @@ impl Owners {
                 held.remove();
             }
         }
-    }
-}
-
-impl Engine {
-    /// Makes the calls that follow those of one `client` of `user`. A user cannot name a queue pair
-    /// while it is in another user's connection, and clients take turns in a peer's window.
-    pub const fn act_for(&mut self, user: u32, client: u64) {
-        (self.owners.caller, self.owners.client) = (Some(user), client);
-        self.cm.queue_as(client);
     }
 }

@@ -5,11 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::task::Poll;
 use std::time::Duration;
 
-use mad_agent::{GidKind, Instant, Path, Port};
+use mad_agent::{GidKind, Instant, Namespace, Path, Port};
 use mad_cm::{Connect, Lookup, Route, Service};
 use mad_port::{Destination, IpRoute};
+use mad_wire::Gid;
 
-use super::{Engine, Job};
+use super::listeners::can_reach;
+use super::{Caller, Engine, Job};
 use crate::sa::path_cache::{FarEnd, Question};
 use crate::target::{Via, stands_for_any};
 use crate::{Cause, Key, Need, Notice, PortChoice, Target};
@@ -21,8 +23,7 @@ pub(super) struct Routing {
     pub(super) purpose: Purpose,
     /// The question that the path answers, if it comes from the SA.
     pub(super) question: Option<Question>,
-    pub(super) user: Option<u32>,
-    pub(super) client: u64,
+    pub(super) caller: Caller,
     source: Option<IpAddr>,
     began: Instant,
 }
@@ -63,13 +64,15 @@ impl Engine {
     pub(super) fn begin_routing(&mut self, target: Target, mut purpose: Purpose) -> Key {
         self.call(|engine| {
             let (began, deadline) = (engine.now, purpose.deadline().copied());
-            let checked = purpose.check(target.service);
+            let mut checked = purpose.check(target.service);
+            if let Purpose::Connect(Connect { alternate_path: Some(path), .. }) = &mut purpose {
+                checked = checked.and_then(|()| engine.confine(path, engine.caller.namespace));
+            }
             let routing = Routing {
                 target,
                 purpose,
                 question: None,
-                user: engine.owners.caller,
-                client: engine.owners.client,
+                caller: engine.caller,
                 source: None,
                 began,
             };
@@ -85,12 +88,14 @@ impl Engine {
     }
 
     fn route(&mut self, key: Key, target: Target) -> Result<(), Cause> {
+        let namespace = self.caller.namespace;
         let to = match target.via {
             Via::Path(path) => return self.on_path(key, path),
+            // The map has the host's addresses, and no container's.
             Via::Ip(mut destination) => match self.address_map.gid(destination.ip) {
-                Some(gid) => FarEnd::Gid(gid),
-                None => {
-                    destination.source = target.source_ip();
+                Some(gid) if namespace.is_own() => FarEnd::Gid(gid),
+                _ => {
+                    (destination.source, destination.namespace) = (target.source_ip(), namespace);
                     return self.resolve(key, destination);
                 }
             },
@@ -99,27 +104,36 @@ impl Engine {
         };
         let port = match target.port {
             Some(id) => self.port(id)?,
-            None => self.default_port()?,
+            None => self.default_port(namespace)?,
         };
+        let interface = port.interfaces_in(namespace).next();
         if let Via::Gid(gid) = target.via
             && (port.is_roce() || gid.to_ip().is_ipv4())
         {
             let mut destination = Destination::from(SocketAddr::new(gid.to_ip(), 0));
+            destination.namespace = namespace;
             if matches!(destination.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) {
-                destination.scope = port.gids.first().map_or(0, |entry| entry.interface);
+                destination.scope = interface.map_or(0, |interface| interface.index);
             }
             return self.resolve(key, destination);
         }
+        let mut pkey = target.pkey;
+        if !namespace.is_own() {
+            pkey = pkey.or(interface.ok_or(Cause::OutsideNamespace)?.pkey);
+        }
         let from = port.gids.first().map(|entry| entry.gid).unwrap_or_default();
-        let service = target.service.id();
-        self.ask_sa(key, Question { port: port.id, from, to, pkey: target.pkey, service })
+        let (service, qos_class) = (target.service.id(), target.qos_class());
+        self.ask_sa(key, Question { port: port.id, from, to, pkey, service, qos_class })
     }
 
     /// The port to ask for paths from: one whose CM we may take, and one with an SA, if possible.
-    fn default_port(&self) -> Result<&Port, Cause> {
+    fn default_port(&self, namespace: Namespace) -> Result<&Port, Cause> {
         let able = self.ports.iter().filter(|port| port.has_cm());
-        able.min_by_key(|port| Reverse((self.may_claim(port), port.has_sa(), port.state)))
-            .map_or_else(|| PortChoice::ANY.pick(&self.ports, Need::Gsi), Ok)
+        let rank = |port: &&Port| {
+            let may_take = self.may_claim(port) && !self.is_kernels(port);
+            Reverse((can_reach(port, namespace, None), may_take, port.has_sa(), port.state))
+        };
+        able.min_by_key(rank).map_or_else(|| PortChoice::ANY.pick(&self.ports, Need::Gsi), Ok)
     }
 
     fn resolve(&mut self, key: Key, destination: Destination) -> Result<(), Cause> {
@@ -145,52 +159,94 @@ impl Engine {
         }
     }
 
-    fn on_route(&mut self, key: Key, IpRoute { path, source, .. }: IpRoute) -> Result<(), Cause> {
+    fn on_route(&mut self, key: Key, route: IpRoute) -> Result<(), Cause> {
         let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
-        routing.source = Some(source);
-        let service = routing.target.service.id();
-        if !self.port(path.port)?.has_sa() {
-            return self.on_path(key, path);
+        routing.source = Some(route.source);
+        let (target, mut path) = (routing.target, route.path);
+        if self.port(path.port)?.has_sa() {
+            let (from, to) = (path.local_gid.gid, FarEnd::Gid(path.remote_gid));
+            let (service, qos_class) = (target.service.id(), target.qos_class());
+            let (port, pkey) = (path.port, Some(path.pkey));
+            return self.ask_sa(key, Question { port, from, to, pkey, service, qos_class });
         }
-        let (from, to) = (path.local_gid.gid, FarEnd::Gid(path.remote_gid));
-        self.ask_sa(key, Question { port: path.port, from, to, pkey: Some(path.pkey), service })
+        // The transport may have found an interface of which we have yet to hear.
+        self.find_in_ports(|engine| engine.port(path.port).ok()?.locate(&path.local_gid));
+        let port = self.port(path.port)?;
+        if !route.has_gateway {
+            let mut of_version = path.local_gid;
+            of_version.kind = port.roce_version();
+            path.local_gid = port.locate(&of_version).unwrap_or(path.local_gid);
+        }
+        path.traffic_class = target.tos.unwrap_or(port.default_tos);
+        let interface = port.interface_of(&path.local_gid);
+        path.sl = interface.map_or(0, |interface| interface.service_level(path.traffic_class));
+        self.on_path(key, path)
     }
 
-    pub(super) fn on_path(&mut self, key: Key, path: Path) -> Result<(), Cause> {
+    pub(super) fn on_path(&mut self, key: Key, mut path: Path) -> Result<(), Cause> {
+        let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
+        let (target, routed_from, namespace) =
+            (routing.target, routing.source, routing.caller.namespace);
+        self.confine(&mut path, namespace)?;
+        let is_roce = path.local_gid.kind != GidKind::InfiniBand;
+        let source = match target.source_ip() {
+            Some(chosen) => self.check_source(chosen, &path, namespace)?,
+            None => routed_from.unwrap_or_else(|| self.default_source(&target, &path, namespace)),
+        };
+
         let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
         if let Some(deadline) = routing.purpose.deadline() {
             *deadline = deadline.saturating_sub(self.now - routing.began);
         }
-        let own_gid = path.local_gid.gid;
-        let is_roce = path.local_gid.kind != GidKind::InfiniBand;
-        if let Service::Ip(space, peer) = routing.target.service
-            && is_roce
+        // A listener takes only a request that names an address of its own namespace.
+        if let Service::Ip(_, peer) = &mut routing.target.service
             && stands_for_any(peer.ip())
         {
-            let peer = SocketAddr::new(path.remote_gid.to_ip(), peer.port());
-            routing.target.service = Service::Ip(space, peer);
-        }
-        let source = routing.target.source_ip().or(routing.source);
-        let source = source.unwrap_or_else(|| match routing.target.service.socket_addr() {
-            Some(peer) => match self.address_map.address(own_gid, peer.ip().to_canonical()) {
-                Some(mapped) => mapped,
-                None if peer.ip().to_canonical().is_ipv4() == own_gid.to_ip().is_ipv4() => {
-                    own_gid.to_ip()
-                }
-                None => Ipv4Addr::UNSPECIFIED.into(),
-            },
-            None => own_gid.to_ip(),
-        });
-        let has_source = |port: &Port| port.find_gid(source.into()).is_some();
-        if is_roce && routing.target.source_ip().is_some() && !self.ports.iter().any(has_source) {
-            return Err(Cause::NotLocal(source));
+            if is_roce {
+                *peer = SocketAddr::new(path.remote_gid.to_ip(), peer.port());
+            } else if !namespace.is_own() && path.remote_gid == path.local_gid.gid {
+                *peer = SocketAddr::new(source, peer.port());
+            }
         }
         let mut route = Route::from_address(path, source);
-        route.source.set_port(routing.target.source.map_or(0, |source| source.port()));
+        route.source.set_port(target.source.map_or(0, |source| source.port()));
         if let Purpose::Path = routing.purpose {
             self.end(key, Notice::Route(Box::new(route)));
             return Ok(());
         }
         self.send_request(key, &route)
+    }
+
+    /// Refuses a source address that the caller has chosen, unless its namespace has it.
+    fn check_source(
+        &mut self,
+        ip: IpAddr,
+        path: &Path,
+        namespace: Namespace,
+    ) -> Result<IpAddr, Cause> {
+        let is_roce = path.local_gid.kind != GidKind::InfiniBand;
+        let has_it =
+            |port: &Port| port.is_roce() == is_roce && can_reach(port, namespace, Some(ip));
+        let found = self.find_in_ports(|engine| engine.ports.iter().any(has_it).then_some(ip));
+        found.ok_or(Cause::NotLocal(ip))
+    }
+
+    /// The source address where neither the caller nor an IP route has given one.
+    fn default_source(&self, target: &Target, path: &Path, namespace: Namespace) -> IpAddr {
+        let own_gid = path.local_gid.gid;
+        let Some(peer) = target.service.socket_addr() else { return own_gid.to_ip() };
+        let peer = peer.ip().to_canonical();
+        let is_like_peer = |ip: &IpAddr| ip.is_ipv4() == peer.is_ipv4();
+        let named = match namespace.is_own() {
+            // With any other source than its GID, a request by GID or LID would need a route back.
+            _ if peer.is_unspecified() || Gid::from(peer) == path.remote_gid => None,
+            true => self.address_map.address(own_gid, peer),
+            false => self.port(path.port).ok().and_then(|port| {
+                let interfaces =
+                    port.interfaces_in(namespace).filter(|it| it.is_in_partition(path.pkey));
+                interfaces.flat_map(|it| it.addresses.iter().copied()).find(is_like_peer)
+            }),
+        };
+        named.or(Some(own_gid.to_ip()).filter(is_like_peer)).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
     }
 }

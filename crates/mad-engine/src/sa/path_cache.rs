@@ -33,6 +33,7 @@ pub(crate) struct Question {
     pub(crate) pkey: Option<PKey>,
     /// A quality-of-service policy can give each service its own service level.
     pub(crate) service: ServiceId,
+    pub(crate) qos_class: Option<u8>,
 }
 
 impl Question {
@@ -47,6 +48,9 @@ impl Question {
         }
         if self.service != ServiceId(0) {
             query = query.with(sa::component!(PathRecord, service_id), self.service);
+        }
+        if let Some(class) = self.qos_class {
+            query = query.with(sa::component!(PathRecord, qos_class), class.into());
         }
         query
     }

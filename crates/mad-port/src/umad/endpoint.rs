@@ -96,16 +96,17 @@ impl Endpoint {
         sysfs: &Sysfs,
         registration: Registration,
     ) -> Result<(), Error> {
-        let claimed = self.agents(found, registration.class.qpn())?.claim(registration);
         let port = || found.port.to_string();
+        // Trying would only have the kernel log its refusal.
+        if registration.overlaps(&KERNEL_CM) && found.has_kernel_cm() {
+            return Err(Error::KernelHoldsCm { port: port(), users: sysfs.ib_cm_users() });
+        }
+        let claimed = self.agents(found, registration.class.qpn())?.claim(registration);
         let refused = |cause: &dyn std::fmt::Display| {
             Error::system(format_args!("receive {registration} on {}", found.port), cause)
         };
         claimed.map_err(|error| match error.raw_os_error() {
             _ if is_removal(&error) => Error::PortGone(found.port.id),
-            Some(libc::EINVAL) if registration.overlaps(&KERNEL_CM) && sysfs.has_ib_cm(found) => {
-                Error::KernelHoldsCm { port: port(), users: sysfs.ib_cm_users() }
-            }
             Some(libc::EINVAL) => match why_invalid(&registration) {
                 Some(cause) => refused(&cause),
                 None => Error::Taken { port: port(), registration },

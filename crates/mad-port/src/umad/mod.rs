@@ -3,7 +3,9 @@
 mod agents;
 mod device;
 mod endpoint;
+mod interfaces;
 mod ip;
+mod netlink;
 mod packet;
 mod ports;
 mod preload;
@@ -20,20 +22,22 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::task::Poll;
 
-use mad_agent::{Instant, Port, Registration, Transmit};
-use mad_wire::PortId;
+use mad_agent::{Instant, Namespace, Port, Registration, Transmit};
+use mad_wire::{Guid, PortId};
 
 use self::device::Opener;
 use self::ip::Network;
-use self::ports::Ports;
+pub use self::netlink::NamespaceSockets;
+use self::netlink::Namespaces;
+use self::ports::{Depth, Ports};
 use self::preload::InFlight;
 use self::reactor::Token;
 pub use self::reactor::{Interest, Reactor};
 use self::receive::Pace;
 use self::sysfs::Sysfs;
-use crate::{Destination, Error, Input, IpRoute, Scheduler, Sent, Transport};
+use crate::{Destination, Error, Flow, Input, IpRoute, Scheduler, Sent, Transport};
 
-/// The host's RDMA ports, by device name and number, from sysfs alone.
+/// The host's RDMA ports, by device name and number, from sysfs and netlink alone.
 ///
 /// This needs neither permission to open them nor the module ib_umad. Ports that carry no MADs,
 /// such as iWARP's, are listed with no capabilities.
@@ -42,17 +46,22 @@ use crate::{Destination, Error, Input, IpRoute, Scheduler, Sent, Transport};
 ///
 /// [`Error::NoDevice`] if there is none.
 pub fn list_ports() -> Result<Vec<Port>, Error> {
-    let sysfs = Sysfs::new("/");
-    let ports: Vec<_> = sysfs.scan(&sysfs.names(), &[]).into_iter().map(|one| one.port).collect();
+    let (sysfs, mut namespaces) = (Sysfs::new("/"), Namespaces::open());
+    let mut all = sysfs.scan(&sysfs.names(), &[]);
+    namespaces.refresh();
+    interfaces::assign(&mut all, &namespaces, &[]);
+    let ports: Vec<_> = all.into_iter().map(|found| found.port).collect();
     if ports.is_empty() { Err(Error::NoDevice) } else { Ok(ports) }
 }
 
-/// If the kernel's `ib_cm` is there, what unloading it would take away, and the command for that.
-/// It reads sysfs alone.
-pub fn kernel_cm_users() -> Option<String> {
-    let sysfs = Sysfs::new("/");
-    let is_there = sysfs.scan(&sysfs.names(), &[]).iter().any(|found| sysfs.has_ib_cm(found));
-    is_there.then(|| sysfs.ib_cm_users())
+/// What unloading the kernel's `ib_cm` would take away, and the command for that.
+pub fn kernel_cm_users() -> String {
+    Sysfs::new("/").ib_cm_users()
+}
+
+/// The GUID in the [`PortId`] of a device whose own node GUID is zero.
+pub fn stand_in_guid(device: &str) -> Guid {
+    Sysfs::new("/").stand_in_guid(device)
 }
 
 /// All the host's ports, through `/dev/infiniband/umad*`. It also works under ibsim's preload.
@@ -78,12 +87,14 @@ impl UmadTransport {
     /// If no port at all can be used: [`Error::NoDevice`], [`Error::UmadNotLoaded`],
     /// [`Error::Permission`] and the like.
     pub fn open() -> Result<Self, Error> {
-        Self::open_in(Sysfs::new("/"), Box::new(device::Kernel))?.with_some_port()
+        Self::open_on_host()?.with_some_port()
     }
 
     /// Like [`Self::open`], but no port need be usable yet. Those that appear are opened then.
     pub fn open_and_watch() -> Result<Self, Error> {
-        Self::open_in(Sysfs::new("/"), Box::new(device::Kernel))
+        let mut transport = Self::open_on_host()?;
+        transport.network.learn_neighbours(&transport.ports, Namespace::OWN);
+        Ok(transport)
     }
 
     /// What waits for the ports. It can wait for the caller's own descriptors too.
@@ -96,26 +107,39 @@ impl UmadTransport {
         self.ports.check_some_usable().map(|()| self)
     }
 
-    fn open_in(sysfs: Sysfs, opener: Box<dyn Opener>) -> Result<Self, Error> {
-        let cannot_poll = |error| Error::system("set up epoll", error);
-        let reactor = Reactor::new().map_err(cannot_poll)?;
+    fn open_on_host() -> Result<Self, Error> {
         // Netlink comes first, so that no change falls between it and the scan.
-        let network = Network::open();
-        if let Some(fd) = network.as_fd() {
-            reactor.watch(fd, Token::NETLINK).map_err(cannot_poll)?;
-        }
-        let ports = Ports::open(sysfs, opener, reactor.clone())?;
+        Self::open_in(Sysfs::new("/"), Namespaces::open(), Box::new(device::Kernel))
+    }
+
+    fn open_in(
+        sysfs: Sysfs,
+        namespaces: Namespaces,
+        opener: Box<dyn Opener>,
+    ) -> Result<Self, Error> {
+        let reactor = Reactor::new().map_err(cannot_poll)?;
+        watch_namespace(&reactor, &namespaces, Namespace::OWN)?;
+        let ports = Ports::open(sysfs, namespaces, opener, reactor.clone())?;
         let in_flight = reactor.is_preloaded().then(InFlight::default);
-        let (readable, pace, inputs) = Default::default();
+        let (network, readable, pace, inputs) = Default::default();
         Ok(Self { reactor, ports, network, in_flight, readable, pace, inputs })
     }
 
     /// Gives the driver a turn if a caller has left it news, or a timer that it does not know of.
     fn wake_if_needed(&self, has_new_timer: bool) {
-        if has_new_timer || !self.ports.news.is_empty() {
+        if has_new_timer || !self.ports.news.is_empty() || !self.inputs.is_empty() {
             self.reactor.wake();
         }
     }
+}
+
+fn watch_namespace(reactor: &Reactor, namespaces: &Namespaces, id: Namespace) -> Result<(), Error> {
+    let Some(fd) = namespaces.as_fd(id) else { return Ok(()) };
+    reactor.watch(fd, Token::of_namespace(id)).map_err(cannot_poll)
+}
+
+fn cannot_poll(error: std::io::Error) -> Error {
+    Error::system("set up epoll", error)
 }
 
 impl Transport for UmadTransport {
@@ -134,7 +158,11 @@ impl Transport for UmadTransport {
     fn claim(&mut self, port: PortId, registration: Registration) -> Result<(), Error> {
         let sysfs = self.ports.sysfs.clone();
         let (found, endpoint) = self.ports.endpoint(port)?;
-        endpoint.claim(found, &sysfs, registration)
+        endpoint.claim(found, &sysfs, registration)?;
+        if registration.methods != 0 {
+            self.ports.mark_claimed(port);
+        }
+        Ok(())
     }
 
     fn release(&mut self, port: PortId, registration: Registration) {
@@ -173,5 +201,48 @@ impl Transport for UmadTransport {
             .into_iter()
             .flatten()
             .min()
+    }
+
+    fn refresh(&mut self, now: Instant) {
+        // ibsim's sysfs is a snapshot.
+        if !self.reactor.is_preloaded() {
+            let timeout = self.poll_timeout();
+            self.note_ready(now);
+            self.take_changes(now, Namespace::OWN);
+            self.ports.refresh(now);
+            self.wake_if_needed(self.poll_timeout() != timeout || !self.readable.is_empty());
+        }
+    }
+
+    fn has_route(&mut self, flow: Flow) -> bool {
+        self.network.has_route(&self.ports, flow)
+    }
+
+    fn add_namespace(&mut self, id: Namespace, sockets: NamespaceSockets) -> Result<(), Error> {
+        self.ports.namespaces.add(id, sockets)?;
+        watch_namespace(&self.reactor, &self.ports.namespaces, id)
+            .inspect_err(|_| self.ports.namespaces.remove(id))?;
+        if self.ports.namespaces.may_have_ports(id) {
+            // Its GIDs may still be on their way.
+            self.ports.expect_changes(self.reactor.now(), id);
+            self.ports.scan(Depth::Changes);
+            self.network.learn_neighbours(&self.ports, id);
+            self.wake_if_needed(true);
+        }
+        Ok(())
+    }
+
+    fn remove_namespace(&mut self, id: Namespace) {
+        if let Some(fd) = self.ports.namespaces.as_fd(id) {
+            // It fails only if the socket is not watched.
+            let _ = self.reactor.forget_socket(fd);
+        }
+        let had_ports = self.ports.namespaces.may_have_ports(id);
+        self.ports.namespaces.remove(id);
+        self.network.forget_namespace(id);
+        if had_ports {
+            self.ports.scan(Depth::Changes);
+            self.wake_if_needed(false);
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use mad_agent::Instant;
+use mad_agent::{Instant, Namespace};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
@@ -32,10 +32,19 @@ pub(super) struct Token(pub(super) u64);
 
 impl Token {
     const WAKE: Self = Self(0);
-    pub(super) const NETLINK: Self = Self(1);
-    pub(super) const FIRST_DEVICE: Self = Self(2);
+    pub(super) const FIRST_DEVICE: Self = Self(1);
+    /// The bit that marks the notifications of a namespace.
+    const NETLINK: u64 = 1 << 62;
     /// The bit that marks a name of the caller's.
     const NAMED: u64 = 1 << 63;
+
+    pub(super) const fn of_namespace(namespace: Namespace) -> Self {
+        Self(Self::NETLINK | namespace.0)
+    }
+
+    pub(super) fn namespace(self) -> Option<Namespace> {
+        self.0.checked_sub(Self::NETLINK).map(Namespace)
+    }
 }
 
 /// What a descriptor is watched for. Its end is always reported.

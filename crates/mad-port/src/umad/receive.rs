@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use mad_agent::{Instant, Port};
+use mad_agent::{Instant, Namespace};
 use mad_stats::DropReason;
-use mad_wire::{Mad, PortId};
+use mad_wire::{Gid, Mad, PortId};
 use umad_sys::{Header, Readiness};
 
 use super::device::is_removal;
 use super::ports::Depth;
-use super::reactor::Token;
+use super::sysfs::Found;
 use super::{UmadTransport, packet};
 use crate::Input;
 
@@ -48,7 +48,7 @@ impl UmadTransport {
     pub(super) fn next_input(&mut self, now: Instant) -> Option<Input> {
         self.note_ready(now);
         self.ports.handle_timeout(now);
-        if let Some((waiters, has_answered)) = self.network.handle_timeout(now) {
+        if let Some((waiters, has_answered)) = self.network.handle_timeout(now, &self.ports) {
             self.finish_waiting(now, waiters, has_answered);
         }
         if let Some(input) = self.pop_input().or_else(|| self.unpark_for_ibsim(now)) {
@@ -64,18 +64,22 @@ impl UmadTransport {
         self.ports.news.pop_front().or_else(|| self.inputs.pop_front())
     }
 
-    fn note_ready(&mut self, now: Instant) {
+    pub(super) fn note_ready(&mut self, now: Instant) {
         while let Some((token, readiness)) = self.reactor.pop_ready() {
-            if token == Token::NETLINK {
-                for waiters in self.network.handle_changes(now, &mut self.ports) {
-                    self.finish_waiting(now, waiters, true);
-                }
+            if let Some(namespace) = token.namespace() {
+                self.take_changes(now, namespace);
             } else if readiness == Readiness::Gone {
                 self.ports.remove_device(token);
             } else if !self.readable.contains(&token) {
                 self.readable.push_back(token);
             }
         }
+    }
+
+    pub(super) fn take_changes(&mut self, now: Instant, namespace: Namespace) {
+        let (answered, events) = self.network.handle_changes(now, &mut self.ports, namespace);
+        self.inputs.extend(events.into_iter().map(|event| Input::Host(namespace, event)));
+        answered.into_iter().for_each(|waiters| self.finish_waiting(now, waiters, true));
     }
 
     fn read(&mut self, now: Instant) -> Option<Input> {
@@ -123,10 +127,17 @@ impl UmadTransport {
         if header.status != 0 {
             return Input::Undelivered(id, mad.header);
         }
-        let at_index =
-            |port: &Port| port.gids.iter().find(|e| e.index == header.gid_index).copied();
-        let local =
-            (header.grh_present != 0).then(|| self.ports.gid(now, id, Depth::Whole, at_index));
+        let at_index = |found: &Found| found.gids().find(|e| e.index == header.gid_index).copied();
+        let local = (header.grh_present != 0).then(|| {
+            let entry = self.ports.gid(now, id, Depth::Whole, at_index)?;
+            if entry.namespace != Namespace::UNKNOWN {
+                return Some(entry);
+            }
+            self.network.note_heard(now, entry.gid, Gid(header.gid));
+            // Its interface may have just come to a namespace that we know.
+            self.ports.catch_up(now);
+            at_index(self.ports.get(id).ok()?)
+        });
         match (self.ports.get(id), local) {
             (Err(_), _) | (_, Some(None)) => Input::Dropped(id, DropReason::UnknownGid),
             (Ok(found), local) => {

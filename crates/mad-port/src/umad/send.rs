@@ -89,7 +89,16 @@ impl UmadTransport {
 
     fn gid_index(&mut self, now: Instant, transmit: &Transmit) -> Result<u8, Error> {
         let (id, Some(grh)) = (transmit.to.port, transmit.to.grh) else { return Ok(0) };
-        match self.ports.gid(now, id, Depth::Changes, |port| port.locate(&grh.local)) {
+        // The namespace of a connection can be out of our sight after a restart, or after the exit
+        // of its last client. The entry is then known by its place in the table.
+        let is_unseen = !self.ports.namespaces.has(grh.local.namespace);
+        let locate = |found: &Found| match is_unseen {
+            true => found.gids().copied().find(|it| {
+                (it.index, it.gid, it.kind) == (grh.local.index, grh.local.gid, grh.local.kind)
+            }),
+            false => found.port.locate(&grh.local),
+        };
+        match self.ports.gid(now, id, Depth::Changes, locate) {
             Some(entry) => Ok(entry.index),
             None => {
                 let port = self.ports.get(id)?.port.to_string();

@@ -13,8 +13,19 @@ use crate::options::FolderOption;
 use crate::output::{self, printable};
 use crate::{inquiry, processes};
 
-const HEADINGS: [&str; 10] =
-    ["State", "Port", "Local", "Peer", "QPN", "Peer-QPN", "Age", "Retries", "User", "Process"];
+const HEADINGS: [&str; 11] = [
+    "State",
+    "Port",
+    "Local",
+    "Peer",
+    "QPN",
+    "Peer-QPN",
+    "Age",
+    "Retries",
+    "User",
+    "Process",
+    "Namespace",
+];
 
 const EXTRA_HELP: &str = "\
 Examples:
@@ -24,8 +35,8 @@ Exit status: 0 for success, 1 if no daemon answers, 2 for bad usage.";
 
 /// List the daemon's listeners and connections, or the latest that failed
 ///
-/// Each has its state, addresses, queue pairs, age, retries and owner. Root and the daemon's user
-/// see everyone's, and others their own.
+/// Each has its state, addresses, queue pairs, age, retries, owner and network namespace. Root and
+/// the daemon's user see everyone's, and others their own. A container sees only its namespace's.
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
@@ -62,6 +73,9 @@ struct Row {
     user: Option<String>,
     pid: u32,
     process: Option<String>,
+    /// The kernel's cookie for the network namespace, unless that is the daemon's.
+    namespace: Option<u64>,
+    namespace_name: Option<String>,
     #[serde(flatten)]
     end: Option<End>,
 }
@@ -88,12 +102,13 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The names of devices, users and processes, each looked up once.
+/// The names of devices, users, processes and their namespaces, each looked up once.
 #[derive(Default)]
 struct Names {
     ports: Vec<PortStatus>,
     users: HashMap<u32, Option<String>>,
     processes: HashMap<u32, Option<String>>,
+    namespaces: HashMap<u32, Option<String>>,
 }
 
 impl Names {
@@ -116,6 +131,10 @@ impl Names {
             user: self.users.entry(uid).or_insert_with(user).clone(),
             pid,
             process: self.processes.entry(pid).or_insert_with(|| processes::name(pid)).clone(),
+            namespace: entry.namespace,
+            namespace_name: entry.namespace.and_then(|_| {
+                self.namespaces.entry(pid).or_insert_with(|| processes::namespace(pid)).clone()
+            }),
             end: None,
         }
     }
@@ -173,6 +192,7 @@ impl Row {
             Some(self.retries.to_string()),
             Some(self.user.clone().unwrap_or_else(|| self.uid.to_string())),
             Some(format!("{}[{}]", self.process.as_deref().unwrap_or_default(), self.pid)),
+            self.namespace_name.clone().or(self.namespace.map(|cookie| format!("cookie:{cookie}"))),
         ]
         .map(|cell| cell.map_or("-".into(), |text| printable(&text)))
     }

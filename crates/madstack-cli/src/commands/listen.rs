@@ -1,19 +1,23 @@
 //! `madstack listen`
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::{Either, select};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use madstack::stats::Counters;
-use madstack::{End, Incoming, Listener, MadeUpQpns, Offer, Qpn, Stack, Tables};
+use madstack::{
+    End, Incoming, Listener, MadeUpQpns, Offer, PortChoice, PortId, Qpn, RejReason, Stack, Tables,
+};
 use serde::Serialize;
 
 use crate::capture::CaptureOptions;
+use crate::commands::ports;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{CmOptions, Endpoint, TimersOption};
+use crate::options::{CmOptions, Endpoint, PortOptions, TimersOption};
 use crate::{output, parse};
 
 /// The most time that open connections get to close when we stop.
@@ -49,6 +53,9 @@ pub(crate) struct Args {
     linger: Duration,
 
     #[command(flatten)]
+    port: PortOptions,
+
+    #[command(flatten)]
     cm: CmOptions,
 
     #[command(flatten)]
@@ -75,12 +82,16 @@ struct Report {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let address = args.endpoint.resolve()?;
     interrupt::catch()?;
-    let stack = Stack::open_with(args.capture.apply(args.timers.apply(args.cm.config()))?)?;
+    let (mut config, choice) = (args.timers.apply(args.cm.config()), args.port.choice());
+    config.cm_ports.extend(Some(choice.clone()).filter(|choice| *choice != PortChoice::ANY));
+    let stack = Stack::open_with(args.capture.apply(config)?)?;
+    let ports = chosen_ports(&stack, choice, address)?;
     let listener = stack.listen(address)?;
     output::note(format_args!("listening on {}", listener.service()));
 
     let mut report = Report::default();
-    let served = stack.block_on(unless_interrupted(serve(listener, args.count, &mut report)));
+    let served =
+        stack.block_on(unless_interrupted(serve(listener, ports, args.count, &mut report)));
     let _ = stack.flush().wait_timeout(FAREWELL);
     if served.transpose()?.is_some() {
         stack.block_on(unless_interrupted(stack.sleep(args.linger)));
@@ -96,7 +107,32 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve(listener: Listener, count: Option<u64>, report: &mut Report) -> Result<()> {
+/// The ports that `-C` and `-P` mean, of which one at least must be ours. `None` without those.
+fn chosen_ports(stack: &Stack, choice: PortChoice, at: SocketAddr) -> Result<Option<Vec<PortId>>> {
+    if choice == PortChoice::ANY {
+        return Ok(None);
+    }
+    let mut ports = ports::chosen(&Ok(stack.clone()), choice.clone())?;
+    let ip = at.ip();
+    ports.retain(|port| {
+        ip.is_unspecified()
+            || ip.is_loopback()
+            || !port.is_roce()
+            || port.find_gid(ip.into()).is_some()
+    });
+    let claims: Vec<_> = ports.iter().map(|port| stack.claim_cm(port.id)).collect();
+    claims.into_iter().min_by_key(Result::is_err).with_context(|| {
+        format!("cannot listen on {at}: the {choice} lacks that address; see `madstack ports`")
+    })??;
+    Ok(Some(ports.iter().map(|port| port.id).collect()))
+}
+
+async fn serve(
+    listener: Listener,
+    ports: Option<Vec<PortId>>,
+    count: Option<u64>,
+    report: &mut Report,
+) -> Result<()> {
     let (mut qpns, mut doubtful) = (MadeUpQpns::new(), VecDeque::new());
     let (mut open, mut request) = (FuturesUnordered::new(), listener.next());
     while count.is_none_or(|count| report.closed < count) {
@@ -109,7 +145,14 @@ async fn serve(listener: Listener, count: Option<u64>, report: &mut Report) -> R
         };
         match event {
             Either::Right(incoming) => {
-                open.push(follow(incoming?, qpns.take()?));
+                let incoming = incoming?;
+                if ports.as_ref().is_none_or(|ports| ports.contains(&incoming.request().path.port))
+                {
+                    open.push(follow(incoming, qpns.take()?));
+                } else {
+                    // A daemon's listener hears all ports.
+                    incoming.reject(RejReason::INVALID_SERVICE_ID, &[]).map_err(|it| it.error)?;
+                }
                 request = listener.next();
             }
             Either::Left(Some((qpn, outcome))) => {

@@ -1,5 +1,6 @@
 //! One module for each command: its `Args`, and `run`, which returns the exit status.
 
+pub(crate) mod claim;
 pub(crate) mod connections;
 pub(crate) mod counters;
 pub(crate) mod daemon;

@@ -4,9 +4,11 @@ use std::fmt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use madstack::daemon::PortStatus;
 use madstack::{Cause, GidKind, PKey, Port, PortChoice, PortError, Stack};
 use serde::Serialize;
 
+use crate::commands::daemon::Choices;
 use crate::options::{CmOptions, PortOptions};
 use crate::output;
 
@@ -16,7 +18,7 @@ Examples:
 
 Exit status: 0 for success, 1 if there is no such port, 2 for bad usage.";
 
-/// List the RDMA ports, what each can do, and whether its CM is free
+/// List the RDMA ports, what each can do, and who has its CM
 ///
 /// Listing needs no permission. Without a daemon, each port's CM class is taken for an instant, since
 /// only that shows it to be free.
@@ -43,6 +45,9 @@ struct Report {
 pub(crate) struct Entry {
     #[serde(skip)]
     label: String,
+    /// Whether the kernel serves it, and the configuration does not ask for it.
+    #[serde(skip)]
+    is_left_to_kernel: bool,
     device: String,
     port: u8,
     node_guid: String,
@@ -56,9 +61,15 @@ pub(crate) struct Entry {
     sm_lid: u16,
     pkeys: Vec<PKey>,
     gids: Vec<Address>,
+    /// On RoCE, the type of service where a program sets none.
+    default_tos: Option<u8>,
+    /// On RoCE, the version of a path that passes no router.
+    roce_version: Option<u8>,
     cm_available: bool,
     /// Whether it is the daemon that has the CM class.
     cm_by_daemon: bool,
+    /// Whether the kernel's ib_cm has the standard one.
+    cm_by_kernel: bool,
     /// Why the CM class cannot be taken.
     cm_error: Option<String>,
 }
@@ -71,6 +82,8 @@ struct Address {
     address: Option<String>,
     kind: String,
     interface: Option<String>,
+    /// On RoCE, the service level of a path from it with the default type of service.
+    service_level: Option<u8>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -110,22 +123,36 @@ pub(crate) fn chosen(stack: &madstack::Result<Stack>, choice: PortChoice) -> Res
 
 /// Only taking a class shows that it is free, so drop the stack soon after.
 pub(crate) fn describe(stack: &madstack::Result<Stack>, ports: &[Port]) -> Vec<Entry> {
-    let has_daemon = stack.as_ref().is_ok_and(|stack| stack.daemon().is_some());
-    let claim = |port: &Port| stack.clone()?.claim_cm(port.id);
-    ports.iter().map(|port| Entry::of(port, claim(port).err(), has_daemon)).collect()
+    let daemons = stack.as_ref().ok().and_then(Stack::daemon).map(|daemon| daemon.ports());
+    // `doctor` tells of a configuration that cannot be read.
+    let config = Choices::load(None).unwrap_or_default().into_settings().stack;
+    let describe = |port: &Port| {
+        let refusal = stack.clone().and_then(|stack| stack.claim_cm(port.id)).err();
+        let own = PortStatus::new(port.clone(), refusal.map(|it| it.kind().clone()), &config);
+        let status = daemons.iter().flatten().find(|status| status.port.id == port.id);
+        Entry::of(status.unwrap_or(&own), daemons.is_some())
+    };
+    ports.iter().map(describe).collect()
 }
 
 impl Entry {
-    fn of(port: &Port, refusal: Option<madstack::Error>, has_daemon: bool) -> Self {
+    fn of(PortStatus { port, refusal, is_left_out, .. }: &PortStatus, has_daemon: bool) -> Self {
         let gids = port.gids.iter().map(|entry| Address {
             index: entry.index,
             gid: entry.gid.to_string(),
             address: (entry.kind != GidKind::InfiniBand).then(|| entry.gid.to_ip().to_string()),
             kind: entry.kind.to_string(),
             interface: port.interface(entry.interface).map(|interface| interface.name.clone()),
+            service_level: port
+                .interface(entry.interface)
+                .map(|it| it.service_level(port.default_tos)),
         });
+        let kinds = port.gids.iter().map(|entry| entry.kind);
+        let version =
+            kinds.min_by_key(|&kind| kind != port.roce_version()).unwrap_or(port.roce_version());
         Self {
             label: port.to_string(),
+            is_left_to_kernel: *is_left_out && port.has_kernel_cm,
             device: port.device.clone(),
             port: port.id.number,
             node_guid: port.id.guid.to_string(),
@@ -139,9 +166,12 @@ impl Entry {
             sm_lid: port.sm_lid.0,
             pkeys: port.pkeys.iter().filter(|pkey| pkey.partition() != 0).copied().collect(),
             gids: gids.collect(),
+            default_tos: port.is_roce().then_some(port.default_tos),
+            roce_version: port.is_roce().then_some(if version == GidKind::RoceV1 { 1 } else { 2 }),
             cm_available: refusal.is_none(),
             cm_by_daemon: refusal.is_none() && has_daemon,
-            cm_error: refusal.map(|error| error.kind().to_string()),
+            cm_by_kernel: port.has_kernel_cm,
+            cm_error: refusal.as_ref().map(Cause::to_string),
         }
     }
 }
@@ -166,14 +196,20 @@ impl fmt::Display for Entry {
             let pkeys: Vec<_> = self.pkeys.iter().map(PKey::to_string).collect();
             writeln!(f, "  P_Keys    {}", pkeys.join(" "))?;
         }
-        for Address { index, gid, address, kind, interface } in &self.gids {
+        if let Some((tos, version)) = self.default_tos.zip(self.roce_version) {
+            writeln!(f, "  default   RoCE v{version}, ToS {tos} (DSCP {})", tos >> 2)?;
+        }
+        for Address { index, gid, address, kind, interface, service_level } in &self.gids {
             write!(f, "  GID {index:<4}  {}, {kind}", address.as_ref().unwrap_or(gid))?;
             interface.iter().try_for_each(|name| write!(f, ", on {}", name.escape_debug()))?;
+            service_level.iter().try_for_each(|level| write!(f, ", SL {level}"))?;
             writeln!(f)?;
         }
         match &self.cm_error {
             None if self.cm_by_daemon => write!(f, "  CM class  shared by the daemon"),
             None => write!(f, "  CM class  free"),
+            Some(_) if self.is_left_to_kernel => write!(f, "  CM class  served by the kernel"),
+            Some(_) if !self.has_cm => write!(f, "  CM class  none"),
             Some(cause) => write!(f, "  CM class  not ours to take: {cause}"),
         }
     }

@@ -2,7 +2,6 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -10,8 +9,8 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 use madstack::{Access, Config, Stack};
 
+use crate::exit;
 use crate::options::FolderOption;
-use crate::output;
 
 /// The library's name as cargo builds it, and as it may be installed. Its soname is the second.
 const NAMES: [&str; 2] = ["librdmacm.so", "librdmacm.so.1"];
@@ -46,9 +45,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     for (name, ours) in loader_settings(&library)? {
         command.env(name, prepend(ours, env::var_os(name)));
     }
-    let error = command.args(arguments).exec();
-    output::note(format_args!("cannot run {:?}: {error}", program.display().to_string()));
-    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+    Ok(exit::cannot_run(program, &command.args(arguments).exec()))
 }
 
 /// Looks beside the program, as in a build tree, and then where an installation has it.

@@ -75,6 +75,9 @@ struct PortReport {
     node_guid: String,
     state: String,
     cm_available: bool,
+    cm_by_kernel: bool,
+    #[serde(skip)]
+    is_left_to_kernel: bool,
     /// Why the daemon does not have the CM class.
     cm_error: Option<String>,
     #[serde(flatten)]
@@ -124,6 +127,8 @@ impl Report {
             node_guid: it.port.id.guid.to_string(),
             state: it.port.state.to_string(),
             cm_available: it.refusal.is_none(),
+            cm_by_kernel: it.port.has_kernel_cm,
+            is_left_to_kernel: it.is_left_out && it.port.has_kernel_cm,
             cm_error: it.refusal.map(|cause| cause.to_string()),
             counters: status.stats.port(it.port.id),
             device: it.port.device,
@@ -183,6 +188,7 @@ impl fmt::Display for PortReport {
         let Self { port, state, node_guid, counters, .. } = self;
         writeln!(f, "{}/{port}  {state}, node GUID {node_guid}", printable(&self.device))?;
         match &self.cm_error {
+            Some(_) if self.is_left_to_kernel => writeln!(f, "served by the kernel")?,
             Some(cause) => writeln!(f, "not served: {}", printable(cause))?,
             None if *counters == Counters::default() => writeln!(f, "no traffic yet")?,
             None => writeln!(f, "{counters}")?,

@@ -35,7 +35,7 @@ impl PortOptions {
 /// The class that the CM speaks on.
 #[derive(Debug, clap::Args)]
 pub(crate) struct ModeOptions {
-    /// Speak on a vendor class, which works while the kernel's ib_cm is loaded. The peer must be
+    /// Speak on a vendor class, which works on a port that the kernel's ib_cm serves. The peer must be
     /// madstack with the same option
     #[arg(long)]
     pub(crate) beside_kernel: bool,

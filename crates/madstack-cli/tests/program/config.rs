@@ -1,6 +1,6 @@
 //! The configuration file.
 
-use madstack::Cause;
+use madstack::{Cause, Target};
 
 use crate::harness::{Host, address};
 
@@ -73,6 +73,24 @@ fn a_capture_is_shown_only_if_there_is_one_and_the_daemon_writes_it() {
 }
 
 #[test]
+fn the_roce_defaults_of_a_port_go_before_those_of_all() {
+    let file = "[RoCE.\"SIM0/1\"]\nToS = 0x6a\n[RoCE.\"a-b.c\"]\nversion = \"IB/RoCE v1\"\n\
+                [RoCE]\ntos = 8\nversion = v2";
+    let text = printed(file, "");
+    assert!(text.contains("roce.tos = 8\nroce.version = 2\n"), "{text}");
+    assert!(text.ends_with("roce.\"sim0/1\".tos = 106\nroce.\"a-b.c\".version = 1\n"), "{text}");
+    assert_eq!(printed(&text, ""), text);
+
+    let host = Host::new();
+    host.write("daemon.toml", file);
+    let _daemon = host.start("");
+    assert_eq!(host.json("ports")["ports"][0]["default_tos"], 106);
+    let (stack, target) = (host.join(), Target::from(address(7000)));
+    let classes = [target, target.with_tos(0)].map(|to| stack.find_path(to).wait().unwrap());
+    assert_eq!(classes.map(|path| path.traffic_class), [106, 0]);
+}
+
+#[test]
 fn flags_win() {
     let file = "vendor_class = 10\nmetrics.address = \"127.0.0.1:1\"\nmetrics.file = \"/a\"";
     let text = printed(file, "--beside-kernel --metrics-address [::1]:2 --metrics-file /b");
@@ -98,6 +116,9 @@ fn a_mistake_is_named_with_its_line_and_key_and_nothing_starts() {
         ("[timers]\ndeadline = 0", "line 3, key timers.deadline: expected a time"),
         ("[timers]\ndrep_grace = 500", "a bare number is seconds"),
         ("vendor_class = 7", "line 2, key vendor_class: expected a class"),
+        ("[roce]\ntos = 256", "line 3, key roce.tos: expected a number from 0 to 255"),
+        ("[roce.mlx5_0]\nversion = 3", "line 3, key roce.mlx5_0.version: expected 1 or 2"),
+        ("[roce.mlx5_0]\ndscp = 26", "line 3, key roce.mlx5_0.dscp: no such key"),
         ("version = 2", "line 2, key version"),
         ("ports = \"a, b\"", "line 2, key ports: expected names"),
         ("ephemeral_ports = \"9-1\"", "line 2, key ephemeral_ports"),

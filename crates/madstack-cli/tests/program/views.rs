@@ -32,7 +32,7 @@ fn stats_and_connections_show_what_a_program_holds() {
     assert_eq!(json!(keys.map(|key| &ours[key])), expected);
     assert!(ours["process"].as_str().unwrap().starts_with("program"));
     let text = host.run("connections").1;
-    assert!(text.lines().all(|line| line.split_whitespace().count() == 10), "{text}");
+    assert!(text.lines().all(|line| line.split_whitespace().count() == 11), "{text}");
     assert!(text.lines().count() == 4 && text.contains("0x000011  0x000022"), "{text}");
 }
 

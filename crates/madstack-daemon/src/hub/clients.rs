@@ -4,7 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use mad_engine::Key;
-use madstack_protocol::{Handle, Request, Response, Token, VERSION};
+use madstack_protocol::{Handle, REVISION, Request, Response, Token, VERSION};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
@@ -68,6 +68,10 @@ impl Hub {
                             self.greet(id, version, session)
                         }
                         (_, None) => Err("its first request is no hello".into()),
+                        (Request::WatchHost, Some(_)) => {
+                            client.watches_host = true;
+                            Ok(())
+                        }
                         (request, Some(session)) => {
                             self.on_request(session, request).map_err(Into::into)
                         }
@@ -82,17 +86,18 @@ impl Hub {
     }
 
     fn greet(&mut self, id: ClientId, version: u32, claimed: Option<Token>) -> Result<(), String> {
-        let Client { uid, pid, .. } = self.clients[&id];
+        let Client { uid, pid, namespace, .. } = self.clients[&id];
         if version == 0 {
             return Err(format!("there is no protocol version 0; this daemon's is {VERSION}"));
         }
+        self.enter_namespace(id).inspect_err(|_| self.tally.refusals += 1)?;
         let known = claimed.and_then(|token| Some((token, *self.by_token.get(&token)?)));
         let (token, session) = match known {
             Some((token, session)) => {
                 let Session { owner, client, .. } = &self.sessions[&session];
                 // A program may have given up root since it first came.
                 let is_same = owner.uid == uid || (owner.uid == 0 && owner.pid == pid && pid != 0);
-                if client.is_some() || !is_same {
+                if client.is_some() || !is_same || owner.namespace != namespace {
                     self.tally.refusals += 1;
                     return Err("the session that it claims is another client's".into());
                 }
@@ -103,19 +108,27 @@ impl Hub {
                     || getrandom::u64().map_err(|error| format!("no random bytes: {error}"));
                 let token = Token([random()?, random()?]);
                 self.last_session += 1;
-                self.add_session(self.last_session, Owner { uid, pid, token: Some(token) });
+                self.add_session(
+                    self.last_session,
+                    Owner { uid, pid, token: Some(token), namespace },
+                );
                 (token, self.last_session)
             }
         };
         self.sessions.entry(session).and_modify(|it| (it.client, it.owner.pid) = (Some(id), pid));
         self.persistence.session_changed(session);
         let (version, is_resumed) = (version.min(VERSION), known.is_some());
-        let told = (Some(session), self.port_changes.0);
-        self.clients.entry(id).and_modify(|it| (it.session, it.port_changes) = told);
-        let (class, ports) = (self.settings.stack.cm.mode.class(), self.ports.clone());
+        self.count_client_in(namespace);
+        let view = &self.views[&namespace];
+        self.clients.entry(id).and_modify(|client| {
+            (client.session, client.port_changes) = (Some(session), view.port_changes);
+            client.note_privilege();
+        });
+        let (class, ports, revision) =
+            (self.settings.stack.cm.mode.class(), view.ports.clone(), REVISION);
         self.queue(
             id,
-            &Response::Welcome { version, session: token, is_resumed, class, ports },
+            &Response::Welcome { version, session: token, is_resumed, class, ports, revision },
             None,
         );
         self.catch_up(session);
@@ -160,8 +173,13 @@ impl Hub {
     }
 
     pub(super) fn flush_or_hold_back(&mut self, id: ClientId) {
+        let knows_ports = |client: &Client| {
+            self.views
+                .get(&client.namespace)
+                .is_some_and(|it| it.port_changes == client.port_changes)
+        };
         match self.clients.get_mut(&id) {
-            Some(client) if client.can_wait() && client.port_changes == self.port_changes.0 => {
+            Some(client) if client.can_wait() && knows_ports(client) => {
                 client.watch(&self.reactor, id);
                 if self.held_back.get(id).is_none() {
                     self.held_back.set(id, self.scheduler.now() + HOLD_TIME);
@@ -176,11 +194,12 @@ impl Hub {
         let Some(client) = self.clients.get_mut(&id) else { return };
         let before = client.queued();
         if client.session.is_some()
-            && client.port_changes != self.port_changes.0
+            && let Some(view) = self.views.get(&client.namespace)
+            && client.port_changes != view.port_changes
             && !client.is_stalled()
         {
-            client.port_changes = self.port_changes.0;
-            client.queue(&Response::Ports(self.ports.clone()), None);
+            client.port_changes = view.port_changes;
+            client.queue(&Response::Ports(view.ports.clone()), None);
         }
         client.flush(&mut self.ended);
         client.watch(&self.reactor, id);
@@ -216,7 +235,10 @@ impl Hub {
             client.queue(&Response::Goodbye { reason: reason.to_string() }, None);
             client.flush(&mut Vec::new());
         }
-        client.session.into_iter().for_each(|session| self.end_session(session));
+        if let Some(session) = client.session {
+            self.count_client_out(client.namespace);
+            self.end_session(session);
+        }
         self.forget_user_if_idle(client.uid);
     }
 
@@ -248,7 +270,7 @@ impl Hub {
     fn close_left_behind(&mut self, place @ (session, _): Place) {
         match self.entries[&place].key {
             Some(key) => {
-                self.engine.act_for(self.owner(session).uid, session);
+                self.act_for(session);
                 self.engine.close(key);
                 self.mark_changed(place);
             }

@@ -1,6 +1,7 @@
 //! The daemon's state, and the order in which a change becomes known.
 
 mod clients;
+mod namespaces;
 mod notices;
 mod persist;
 mod reports;
@@ -12,12 +13,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use mad_agent::{Instant, Timers};
+use mad_agent::{Instant, Namespace, Timers};
 use mad_cm::Summary;
-use mad_engine::{Engine, Key, Notice};
+use mad_engine::{Caller, Engine, Key, Notice};
 use mad_port::{Reactor, Scheduler};
-use madstack_protocol::{Failure, Handle, PortStatus, Response, Token};
+use madstack_protocol::{Failure, Handle, Response, Token};
 
+use self::namespaces::View;
 use self::persist::Persistence;
 use crate::Settings;
 use crate::client::{Client, ClientId};
@@ -62,9 +64,11 @@ pub(crate) struct Hub {
     /// The last handle that was given to a peer's request.
     last_arrival: u64,
 
-    ports: Vec<PortStatus>,
-    /// Counts the changes of `ports`, and the engine's count when they were last looked at.
-    port_changes: (u64, u64),
+    /// Our own namespace, and those that have clients or had some a moment ago.
+    views: BTreeMap<Namespace, View>,
+    has_left_namespace: bool,
+    /// The engine's count of changes when the ports were last looked at.
+    seen_port_changes: u64,
     persistence: Persistence,
     tally: Tally,
 }
@@ -131,9 +135,8 @@ impl Hub {
     /// Makes all changes known: first to the journal, then to the peers, then to the clients.
     /// So whatever either has heard, a successor knows too.
     pub(crate) fn settle(&mut self) {
-        if self.engine.port_changes() != self.port_changes.1 {
-            self.look_at_ports();
-        }
+        self.keep_up_with_ports();
+        self.take_host_events();
         self.close_a_slice();
         self.take_notices();
         loop {
@@ -142,6 +145,9 @@ impl Hub {
             if !self.take_notices() {
                 break;
             }
+        }
+        if self.to_close.is_empty() && std::mem::take(&mut self.has_left_namespace) {
+            self.release_namespaces(false);
         }
         while let Some(id) = self.touched.pop_first() {
             self.flush_or_hold_back(id);
@@ -158,34 +164,11 @@ impl Hub {
         self.tally.ticks += 1;
         self.end_slow_clients();
         self.end_absent_sessions();
+        self.release_namespaces(true);
         self.tick_journal();
         // Whoever held a port's class may have let go. The kernel logs each try that fails.
         if self.tally.ticks.is_multiple_of(10) {
             self.look_at_ports();
-        }
-    }
-
-    /// Takes the CM class of each port that lacks it, and tells the clients of any change.
-    fn look_at_ports(&mut self) {
-        let ports = self.engine.ports().to_vec().into_iter().map(|port| {
-            let refusal = self.engine.claim_cm(port.id).err();
-            let before = self.ports.iter().find(|known| known.port.id == port.id);
-            match &refusal {
-                _ if before.is_some_and(|known| known.refusal.is_some() == refusal.is_some()) => {}
-                None => tracing::info!("serving {port}"),
-                Some(cause) if self.engine.may_claim(&port) => {
-                    tracing::warn!("cannot serve {port}: {cause}")
-                }
-                Some(_) => {}
-            }
-            PortStatus::new(port, refusal)
-        });
-        let ports: Vec<PortStatus> = ports.collect();
-        self.port_changes.1 = self.engine.port_changes();
-        if ports != self.ports {
-            self.ports = ports;
-            self.port_changes.0 += 1;
-            self.touched.extend(self.clients.keys());
         }
     }
 
@@ -195,6 +178,11 @@ impl Hub {
 
     fn owner(&self, session: SessionId) -> Owner {
         self.sessions[&session].owner
+    }
+
+    fn act_for(&mut self, session: SessionId) {
+        let Owner { uid, namespace, .. } = self.owner(session);
+        self.engine.act_for(Caller { user: Some(uid), client: session, namespace });
     }
 
     fn add_entry(&mut self, place: Place, about: About, key: Option<Key>) {

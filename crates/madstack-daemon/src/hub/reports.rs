@@ -2,12 +2,13 @@
 
 use std::time::SystemTime;
 
+use mad_agent::Namespace;
 use mad_cm::{End, Serves, Summary};
 use mad_engine::{Cause, Key, Notice};
 use madstack_protocol::{Answer, Cursor, Entry, Failure, Party, Question, Status};
 
 use super::{Hub, SessionId};
-use crate::journal::{About, Kind};
+use crate::journal::{About, Kind, Owner};
 
 const FAILURES_KEPT: usize = 256;
 /// The most entries in one page, and the most that are looked at for it.
@@ -15,27 +16,38 @@ const PAGE: usize = 256;
 const PAGE_SEARCH: usize = 4096;
 
 impl Hub {
-    pub(super) fn answer(&self, asker: u32, question: Question) -> Answer {
-        let sees_all = asker == 0 || asker == nix::unistd::geteuid().as_raw();
-        let may_see = |uid: u32| sees_all || uid == asker;
+    pub(super) fn answer(&self, asker: Owner, question: Question) -> Answer {
+        let sees_all_users = asker.uid == 0 || asker.uid == nix::unistd::geteuid().as_raw();
+        let may_see = |uid: u32, namespace: Namespace| {
+            (sees_all_users || uid == asker.uid)
+                && (asker.namespace.is_own() || asker.namespace == namespace)
+        };
         match question {
-            Question::Status => Answer::Status(Box::new(self.status())),
+            Question::Status => Answer::Status(Box::new(self.status_in(asker.namespace))),
             Question::Entries(from) => self.page(from, may_see),
             Question::Failures => {
                 let failures = self.tally.latest_failures.iter();
-                Answer::Failures(
-                    failures.filter(|failure| may_see(failure.entry.uid)).cloned().collect(),
-                )
+                let is_shown = |Failure { entry, .. }: &&Failure| {
+                    may_see(entry.uid, entry.namespace.map(Namespace).unwrap_or_default())
+                };
+                Answer::Failures(failures.filter(is_shown).cloned().collect())
             }
             _ => Answer::Sync,
         }
     }
 
     pub(crate) fn status(&self) -> Status {
+        self.status_in(Namespace::OWN)
+    }
+
+    fn status_in(&self, namespace: Namespace) -> Status {
         let mut status = Status::default();
         (status.pid, status.release) = (std::process::id(), env!("CARGO_PKG_VERSION").into());
         status.uptime = self.scheduler.now() - self.started;
-        (status.class, status.ports) = (self.settings.stack.cm.mode.class(), self.ports.clone());
+        status.class = self.settings.stack.cm.mode.class();
+        status.ports =
+            self.views.get(&namespace).map(|view| view.ports.clone()).unwrap_or_default();
+        status.namespaces = self.views.len() - 1;
         (status.stats, status.tables) = (self.engine.stats(), self.engine.tables());
         status.clients = self.clients.len();
         status.clients_away = self.sessions.values().filter(|session| session.is_away()).count();
@@ -49,7 +61,11 @@ impl Hub {
         status
     }
 
-    fn page(&self, Cursor(session, handle): Cursor, may_see: impl Fn(u32) -> bool) -> Answer {
+    fn page(
+        &self,
+        Cursor(session, handle): Cursor,
+        may_see: impl Fn(u32, Namespace) -> bool,
+    ) -> Answer {
         let mut page = Vec::new();
         for (looked_at, (&(session, handle), entry)) in
             self.entries.range((session, Key(handle))..).enumerate()
@@ -57,8 +73,8 @@ impl Hub {
             if page.len() == PAGE || looked_at == PAGE_SEARCH {
                 return Answer::Entries(page, Some(Cursor(session, handle.0)));
             }
-            let is_shown =
-                may_see(self.owner(session).uid) && !matches!(entry.about.kind, Kind::Route);
+            let Owner { uid, namespace, .. } = self.owner(session);
+            let is_shown = may_see(uid, namespace) && !matches!(entry.about.kind, Kind::Route);
             if let Some(key) = entry.key.filter(|_| is_shown) {
                 page.push(self.describe(session, &entry.about, self.engine.summary(key)));
             }
@@ -68,7 +84,9 @@ impl Hub {
 
     fn describe(&self, session: SessionId, about: &About, summary: Option<Summary>) -> Entry {
         let mut entry = Entry::default();
-        (entry.uid, entry.pid) = (self.owner(session).uid, self.owner(session).pid);
+        let Owner { uid, pid, namespace, .. } = self.owner(session);
+        (entry.uid, entry.pid, entry.namespace) =
+            (uid, pid, (!namespace.is_own()).then_some(namespace.0));
         entry.age = about.began.elapsed().unwrap_or_default();
         let (state, local, remote) = match &about.kind {
             Kind::Listener { service, serves: Serves::Nothing, .. } => {

@@ -4,13 +4,11 @@ use std::time::SystemTime;
 
 use mad_cm::{End, Serves, Service};
 use mad_engine::{Cause, Engine, Key, Notice, Target};
+use mad_wire::ServiceId;
 use madstack_protocol::{Request, Response};
 
 use super::{Hub, Place, SessionId};
 use crate::journal::{About, Kind};
-
-/// Stands for a source port that the client writes itself, unseen.
-const ANY_PORT: u16 = 0;
 
 impl Hub {
     /// An error ends the client.
@@ -19,7 +17,7 @@ impl Hub {
         session: SessionId,
         request: Request,
     ) -> Result<(), &'static str> {
-        self.engine.act_for(self.owner(session).uid, session);
+        self.act_for(session);
         match request {
             Request::Listen { handle, service, serves, backlog } => {
                 let kind = Kind::Listener { service, serves, backlog };
@@ -59,7 +57,7 @@ impl Hub {
             }
             Request::Check { .. } => {}
             Request::Ask { handle, question } => {
-                let answer = self.answer(self.owner(session).uid, question);
+                let answer = self.answer(self.owner(session), question);
                 self.tell(session, &Response::Answer { handle, answer }, None);
             }
             _ => return Err("it said hello twice"),
@@ -109,13 +107,7 @@ impl Hub {
         ask: impl FnOnce(&mut Engine) -> Key,
     ) -> Result<(), &'static str> {
         self.open(place, kind, |hub| {
-            // Servers such as NFS trust a low source port. Whoever names an IP port in any other
-            // way than by address writes the IP CM header, and so the source port, itself.
-            let source_port = match target.service() {
-                Service::Ip(..) => target.source().map(|it| it.port()).filter(|&port| port != 0),
-                other => other.id().to_port().map(|_| ANY_PORT),
-            };
-            hub.check_privilege(place.0, source_port)?;
+            hub.check_source_port(place.0, target)?;
             Ok((ask(&mut hub.engine), None))
         })
     }
@@ -127,8 +119,8 @@ impl Hub {
         serves: Serves,
         backlog: usize,
     ) -> Result<(Key, Option<Kind>), Cause> {
-        let (quotas, port) = (self.settings.quotas, service.id().to_port().map(|(_, port)| port));
-        self.check_privilege(session, port.filter(|&port| port != 0))?;
+        let quotas = self.settings.quotas;
+        self.check_port(session, service.id().to_port().map_or(0, |(_, port)| port))?;
         if self.usage(self.owner(session).uid).listeners >= quotas.listeners {
             return Err(Cause::Quota { what: "listeners".into(), limit: quotas.listeners });
         }
@@ -146,18 +138,47 @@ impl Hub {
         }
     }
 
-    fn check_privilege(&self, session: SessionId, port: Option<u16>) -> Result<(), Cause> {
-        let first = self.settings.first_unprivileged_port;
-        match port {
-            _ if self.owner(session).uid == 0 => Ok(()),
-            Some(ANY_PORT) if first > 0 => Err(Cause::Daemon(
-                "a request to an IP port by its service ID can claim any source port, which needs \
-                 root; name the service by address and port"
+    /// Servers such as NFS trust a low source port.
+    fn check_source_port(&self, session: SessionId, target: &Target) -> Result<(), Cause> {
+        let namespace = self.owner(session).namespace;
+        match (target.service(), target.source()) {
+            (Service::Ip(space, _), Some(source)) => {
+                // A program may bind a low port, and give up its privilege before it connects.
+                let mut holders =
+                    self.engine.holding(namespace, ServiceId::from_port(space, source.port()));
+                self.check_port(session, source.port()).or_else(|cause| {
+                    let is_ours =
+                        |key| self.by_key.get(&key).is_some_and(|place| place.0 == session);
+                    if holders.any(is_ours) { Ok(()) } else { Err(cause) }
+                })
+            }
+            (Service::Ip(..), None) => Ok(()),
+            (other, _) if other.id().to_port().is_none() => Ok(()),
+            // Whoever names an IP port in any other way writes the IP CM header itself.
+            _ if namespace.is_own()
+                && (self.settings.first_unprivileged_port == 0 || self.is_privileged(session)) =>
+            {
+                Ok(())
+            }
+            _ => Err(Cause::Daemon(
+                "a request to an IP port by its service ID can claim any source, which needs root \
+                 in the daemon's namespace; name the service by address and port"
                     .into(),
             )),
-            Some(port) if port < first => Err(Cause::Privileged { port, first }),
-            _ => Ok(()),
         }
+    }
+
+    fn check_port(&self, session: SessionId, port: u16) -> Result<(), Cause> {
+        let first = self.settings.first_unprivileged_port;
+        match (1..first).contains(&port) && !self.is_privileged(session) {
+            true => Err(Cause::Privileged { port, first }),
+            false => Ok(()),
+        }
+    }
+
+    fn is_privileged(&self, session: SessionId) -> bool {
+        let client = self.sessions[&session].client.and_then(|id| self.clients.get(&id));
+        client.is_some_and(|client| client.privilege.holds_now())
     }
 
     pub(super) fn check_quota_of_ids(&mut self, session: SessionId) -> Result<(), Cause> {

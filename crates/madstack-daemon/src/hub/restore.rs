@@ -90,8 +90,9 @@ impl Hub {
             last_client: 0,
             last_session: legacy.last_session,
             last_arrival: arrival.wrapping_add(SKIPPED_ARRIVALS),
-            ports: Vec::new(),
-            port_changes: (0, 0),
+            views: BTreeMap::new(),
+            has_left_namespace: false,
+            seen_port_changes: 0,
             persistence: Persistence::new(journal, legacy.last_session),
             tally,
         };
@@ -116,7 +117,7 @@ impl Hub {
     }
 
     fn restore(&mut self, place: Place, mut about: About, saved: Option<Box<SavedExchange>>) {
-        self.engine.act_for(self.owner(place.0).uid, place.0);
+        self.act_for(place.0);
         let key = match about.kind {
             Kind::Listener { service, serves, backlog } => self.engine.restore_listener(
                 service,
@@ -143,10 +144,14 @@ fn claim_some_port(engine: &mut Engine) -> Result<(), Cause> {
     loop {
         tries += 1;
         let claims = wanted.iter().map(|&port| engine.claim_cm(port));
-        match claims.min_by_key(Result::is_err) {
-            Some(Err(Cause::Port(mad_port::Error::Taken { .. }))) if tries < CLAIM_TRIES => {
-                std::thread::sleep(CLAIM_PAUSE)
-            }
+        let is_taken =
+            |it: &Result<(), Cause>| matches!(it, Err(Cause::Port(mad_port::Error::Taken { .. })));
+        let claims: Vec<_> = claims.collect();
+        if claims.iter().any(is_taken) && tries < CLAIM_TRIES {
+            std::thread::sleep(CLAIM_PAUSE);
+            continue;
+        }
+        match claims.into_iter().min_by_key(|claim| (claim.is_err(), !is_taken(claim))) {
             Some(claimed) => return claimed,
             None => {
                 tracing::warn!(

@@ -5,6 +5,7 @@
 
 use std::time::SystemTime;
 
+use mad_agent::Namespace;
 use mad_cm::{Serves, Service};
 use mad_engine::{Notice, SavedExchange};
 use mad_stats::Stats;
@@ -62,6 +63,8 @@ pub(crate) struct Owner {
     pub(crate) pid: u32,
     /// `None` once the client has gone for good, and its connections are only being closed.
     pub(crate) token: Option<Token>,
+    #[serde(default, skip_serializing_if = "Namespace::is_own")]
+    pub(crate) namespace: Namespace,
 }
 
 /// What the daemon knows of a handle, beside what the engine does.

@@ -39,6 +39,11 @@ fn write_daemon(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
             "Clients yet to return after a restart.",
         ),
         (
+            "daemon_namespaces",
+            status.namespaces as u64,
+            "Network namespaces that are served, beside the daemon's own.",
+        ),
+        (
             "daemon_clients_ended_total",
             status.clients_ended,
             "Clients ended for a bad frame or the like.",
@@ -92,8 +97,15 @@ fn write_ports(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
     family("cm_port_info", "The present name of a port's device.", &|it, _| {
         vec![by("device", (&escaped(&it.port.device), 1))]
     })?;
-    family("cm_port_served", "Whether the daemon has a port's CM class.", &|it, _| {
-        plain(it.refusal.is_none().into())
+    family(
+        "cm_port_served",
+        "Whether the daemon has the CM class of a port that it is to serve.",
+        &|it, _| {
+            if it.is_left_out { Vec::new() } else { plain(it.refusal.is_none().into()) }
+        },
+    )?;
+    family("cm_port_kernel", "Whether the kernel's ib_cm serves a port.", &|it, _| {
+        plain(it.port.has_kernel_cm.into())
     })?;
     family("cm_port_active", "Whether a port is active.", &|it, _| {
         plain((it.port.state == PortState::Active).into())
@@ -155,7 +167,7 @@ mod tests {
         let mut port = mad_agent::Port::default();
         port.device = "a\"} 2\n\\\x1b".into();
         let mut status = Status::default();
-        status.ports = vec![PortStatus::new(port, None); 2];
+        status.ports = vec![PortStatus::new(port, None, &Default::default()); 2];
         let text = prometheus(&status).to_string();
         assert_eq!(text.matches(r#",device="a\"} 2\\n\\\\u{1b}"} 1"#).count(), 1, "{text}");
     }

@@ -10,6 +10,7 @@ unsafe extern "C" {
     pub fn ibv_free_device_list(list: *mut *mut ibv_device);
     /// In network byte order.
     pub fn ibv_get_device_guid(device: *mut ibv_device) -> u64;
+    pub fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char;
     pub fn ibv_get_device_index(device: *mut ibv_device) -> c_int;
     pub fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context;
     pub fn ibv_close_device(context: *mut ibv_context) -> c_int;

@@ -23,7 +23,8 @@ impl Stack {
     ///
     /// [`CmError::InUse`](crate::CmError::InUse) if the service is taken,
     /// [`Cause::NotLocal`](crate::Cause::NotLocal) if no port has the address, and
-    /// [`PortError::KernelHoldsCm`](crate::PortError::KernelHoldsCm) while `ib_cm` is loaded. A
+    /// [`PortError::KernelHoldsCm`](crate::PortError::KernelHoldsCm) if the kernel serves each
+    /// port that has it. A
     /// daemon also refuses what is over a quota, or needs privilege.
     pub fn listen(&self, service: impl Into<Service>) -> Result<Listener> {
         self.listen_with_backlog(service, Listener::DEFAULT_BACKLOG)

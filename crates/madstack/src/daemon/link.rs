@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, TryRecvError};
 use mad_cm::{Mode, Serves, Service};
 use mad_engine::{Access, Cause, Config, Key};
-use mad_port::{Reactor, Scheduler};
+use mad_port::{HostEvent, Reactor, Scheduler};
 use madstack_protocol::{Answer, Handle, PortStatus, Question, Request, Response, RuntimeDir};
 use parking_lot::{Condvar, Mutex};
 
@@ -90,8 +90,12 @@ impl Link {
         Arc::new(self.0.reactor.clone())
     }
 
-    pub(crate) fn ports(&self) -> Vec<PortStatus> {
-        self.0.session.lock().ports.clone()
+    pub(crate) fn ports(&self) -> Arc<[PortStatus]> {
+        Arc::clone(&self.0.session.lock().ports)
+    }
+
+    pub(crate) fn take_host_events(&self, watcher: &Waker) -> Vec<HostEvent> {
+        self.0.session.lock().host_events.take(watcher)
     }
 
     /// Makes a handle with the request that opens it.

@@ -46,7 +46,7 @@ pub struct Daemon<'a>(&'a Link);
 impl Daemon<'_> {
     /// Its ports, and whether it serves each.
     pub fn ports(&self) -> Vec<PortStatus> {
-        self.0.ports()
+        self.0.ports().to_vec()
     }
 
     /// Its counters and the sizes of its tables.

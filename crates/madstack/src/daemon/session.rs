@@ -7,7 +7,7 @@ use std::time::Duration;
 use mad_agent::{Instant, Timers};
 use mad_cm::End;
 use mad_engine::{Cause, Key, Notice};
-use mad_port::{Reactor, Scheduler};
+use mad_port::{HostEvent, Reactor, Scheduler};
 use mad_wire::Class;
 use madstack_protocol::{
     Answer, Handle, PortStatus, Question, Request, Response, RuntimeDir, Token, VERSION,
@@ -16,6 +16,7 @@ use madstack_protocol::{
 use super::held::Held;
 use super::pulse::{Finding, Pulse};
 use super::socket::Socket;
+use crate::host_events::HostEvents;
 use crate::mailbox::Woken;
 
 /// How long work waits for a daemon that is away.
@@ -39,7 +40,8 @@ pub(super) struct Session {
     /// Why a daemon last ended or refused us.
     pub(super) goodbye: Option<String>,
     pub(super) class: Class,
-    pub(super) ports: Vec<PortStatus>,
+    pub(super) ports: Arc<[PortStatus]>,
+    pub(super) host_events: HostEvents,
 
     pub(super) handles: BTreeMap<Handle, Held>,
     unsettled: BTreeSet<Handle>,
@@ -63,7 +65,8 @@ impl Session {
             token: None,
             goodbye: None,
             class: Class::CM,
-            ports: Vec::new(),
+            ports: Arc::default(),
+            host_events: HostEvents::default(),
             handles: BTreeMap::new(),
             unsettled: BTreeSet::new(),
             flushes: Vec::new(),
@@ -122,7 +125,7 @@ impl Session {
         let is_fresh = self.away_since.is_some_and(|since| now - since < PATIENCE);
         self.next_knock = now + if is_fresh { KNOCK_SOON } else { KNOCK_LATER };
         let mut socket = Socket::connect(&self.dir, &self.reactor)?;
-        socket.queue(&Request::Hello { version: VERSION, session: self.token });
+        socket.say_hello(&Request::Hello { version: VERSION, session: self.token });
         self.socket = Some(socket);
         Ok(())
     }
@@ -207,12 +210,17 @@ impl Session {
 
     fn on_response(&mut self, response: Response) {
         match response {
-            Response::Welcome { session, is_resumed, class, ports, .. } => {
-                (self.token, self.class, self.ports) = (Some(session), class, ports);
+            Response::Welcome { session, is_resumed, class, ports, revision, .. } => {
+                (self.token, self.class) = (Some(session), class);
                 (self.away_since, self.goodbye) = (None, None);
+                self.set_ports(ports);
+                if let (Some(socket), 1..) = (&mut self.socket, revision) {
+                    socket.queue(&Request::WatchHost);
+                }
                 self.resume(is_resumed);
             }
-            Response::Ports(ports) => self.ports = ports,
+            Response::Ports(ports) => self.set_ports(ports),
+            Response::Host(event) => self.host_events.put(event, &mut self.woken),
             Response::Notice { handle, notice } => self.deliver(handle, notice),
             Response::Listening { handle, service: bound } => {
                 let Some(held) = self.handles.get_mut(&handle) else { return self.disown(handle) };
@@ -240,6 +248,15 @@ impl Session {
                 self.hang_up();
             }
             _ => {}
+        }
+    }
+
+    fn set_ports(&mut self, ports: Vec<PortStatus>) {
+        let before = std::mem::replace(&mut self.ports, ports.into());
+        for id in before.iter().map(|status| status.port.id) {
+            if !self.ports.iter().any(|status| status.port.id == id) {
+                self.host_events.put(HostEvent::PortRemoved(id), &mut self.woken);
+            }
         }
     }
 

@@ -1,14 +1,16 @@
 //! One connection to the daemon's socket.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
 use mad_engine::Decision;
-use mad_port::Reactor;
+use mad_port::{NamespaceSockets, Reactor};
 use madstack_protocol::{Decoder, Request, Response, RuntimeDir, encode};
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
+};
 
 /// The most bytes of requests that an RTU waits behind, beside those in the socket.
 const BATCH_SIZE: usize = 16 << 10;
@@ -45,6 +47,18 @@ impl Socket {
             backlog: VecDeque::new(),
             is_blocked: false,
         })
+    }
+
+    /// Sends the first request, with the sockets through which the daemon can see our network
+    /// namespace. One in the same namespace needs none, so it goes without if they cannot be had.
+    pub(super) fn say_hello(&mut self, hello: &Request) {
+        self.queue(hello);
+        let Ok(sockets) = NamespaceSockets::open() else { return };
+        let fds: Vec<_> = sockets.as_fds().iter().map(AsRawFd::as_raw_fd).collect();
+        let (bytes, control) = ([IoSlice::new(&self.output)], [ControlMessage::ScmRights(&fds)]);
+        let flags = MsgFlags::MSG_NOSIGNAL;
+        let sent = socket::sendmsg::<()>(self.stream.as_raw_fd(), &bytes, &control, flags, None);
+        self.written = sent.unwrap_or(0);
     }
 
     /// Queues a request for [`Self::flush`].

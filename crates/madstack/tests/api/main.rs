@@ -6,6 +6,7 @@ mod load;
 mod lookups;
 mod mads;
 mod pair;
+mod qos;
 mod teardown;
 mod traits;
 mod waiting;

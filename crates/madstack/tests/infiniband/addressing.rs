@@ -76,7 +76,8 @@ fn ipoib_resolves_an_address_and_the_sa_gives_the_path() {
         assert_eq!(active.qp_attributes().rtr.address.lid, subnet.there.lid());
         assert_eq!(passive.peer_addr().unwrap().ip(), here);
     }
-    assert_eq!(subnet.fabric.sa_queries(), 1);
+    // Only the query for IPv4 has a QoS class, so the two families share no path.
+    assert_eq!(subnet.fabric.sa_queries(), 2);
 }
 
 #[test]

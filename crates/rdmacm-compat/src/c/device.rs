@@ -7,11 +7,12 @@ use std::{ptr, slice};
 
 use madstack::wire::TimeoutExp;
 use madstack::{Guid, PortId, Stack};
+use madstack_verbs::guid_of;
 use madstack_verbs::sys::*;
 use parking_lot::Mutex;
 
 use super::{done, made};
-use crate::errors::{Errno, Result, note};
+use crate::errors::{Errno, Result, note, unserved};
 
 /// How long a device is trusted to be there. One that was removed may return with the same GUID.
 const TRUST: Duration = Duration::from_millis(100);
@@ -56,9 +57,16 @@ impl Devices {
         }
     }
 
-    /// The context of every device, in the kernel's order.
-    pub(crate) fn contexts(&self) -> Result<Vec<*mut ibv_context>> {
-        let devices = self.open(|_| true)?;
+    /// The context of every device that the daemon serves, in the kernel's order.
+    pub(crate) fn contexts(&self, stack: &Stack) -> Result<Vec<*mut ibv_context>> {
+        let ports = stack.port_statuses();
+        let served = || ports.iter().filter(|status| status.refusal.is_none());
+        if let (None, Some(cause)) =
+            (served().next(), ports.iter().find_map(|it| it.refusal.as_ref()))
+        {
+            return Err(unserved(cause));
+        }
+        let devices = self.open(|guid| served().any(|status| status.port.id.guid == guid))?;
         Ok(devices.into_iter().flatten().map(|device| device.context).collect())
     }
 
@@ -97,7 +105,7 @@ impl Devices {
         let devices: Vec<_> = unsafe {
             let listed = slice::from_raw_parts_mut(list, count.try_into().unwrap_or(0));
             let mut listed = listed.to_vec();
-            listed.retain(|&device| wanted(Guid(u64::from_be(ibv_get_device_guid(device)))));
+            listed.retain(|&device| wanted(guid_of(device)));
             listed.sort_by_key(|&device| ibv_get_device_index(device));
             let devices = listed.into_iter().map(|listed| {
                 match opened.iter().find(|device| (*device.context).device == listed) {
@@ -127,12 +135,12 @@ impl Device {
             })?;
             context
         };
-        // SAFETY: the context is open.
-        let flags = unsafe { device_cap_flags_ex(context) };
+        // SAFETY: the context is open, and the caller vouches for the device.
+        let (flags, guid) = unsafe { (device_cap_flags_ex(context), guid_of(device)) };
         let depth = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
         Ok(Box::leak(Box::new(Self {
             context,
-            guid: Guid(u64::from_be(limits.node_guid)),
+            guid,
             max_responder_resources: depth(limits.max_qp_rd_atom),
             max_initiator_depth: depth(limits.max_qp_init_rd_atom),
             ack_delay: TimeoutExp::saturating(limits.local_ca_ack_delay),

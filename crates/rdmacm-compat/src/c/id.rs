@@ -70,23 +70,29 @@ impl CmId {
             _ => return Err(Errno::EINVAL),
         };
         let usual = if kind == Kind::Datagram { IBV_QPT_UD } else { IBV_QPT_RC };
-        Self::on(channel, context, (ps, qp_type.unwrap_or(usual)), |channel| {
-            Id::new(channel, space, kind)
+        // As in Linux, it belongs to the network namespace of the thread that makes it.
+        let host = Process::current().host()?;
+        Self::on(host, channel, context, (ps, qp_type.unwrap_or(usual)), |channel| {
+            Id::new(host, channel, space, kind)
         })
     }
 
     /// The ID of a request that came to this listener.
     pub(super) fn adopt(&self, request: Request) -> Result<*mut Self> {
         let channel = Some(self.channel()).filter(|_| !self.is_synchronous.get());
-        let child =
-            Self::on(channel, self.context.get(), (self.ps, self.qp_type.get()), |channel| {
-                self.core.adopt(request, channel)
-            });
+        let child = Self::on(
+            self.host,
+            channel,
+            self.context.get(),
+            (self.ps, self.qp_type.get()),
+            |channel| self.core.adopt(request, channel),
+        );
         self.core.with(State::make_room);
         child
     }
 
     fn on(
+        host: &'static Host,
         channel: Option<&EventChannel>,
         context: *mut c_void,
         (ps, qp_type): (c_uint, c_uint),
@@ -110,7 +116,7 @@ impl CmId {
             pd: Cell::default(),
             qp_type: Cell::new(qp_type),
             core: make_core(&channel.core),
-            host: channel.core.host,
+            host,
             is_synchronous: Cell::new(is_synchronous),
             device: Cell::new(None),
             path: Cell::default(),

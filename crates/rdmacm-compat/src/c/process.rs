@@ -1,9 +1,9 @@
 //! What the library keeps for the life of a process.
 
 use std::collections::VecDeque;
-use std::ptr;
-use std::sync::OnceLock;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::{fs, ptr};
 
 use madstack::{Access, Config, Stack};
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -19,9 +19,9 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// It is never dropped: other threads may be in the library while the process exits.
 #[derive(Default)]
 pub(crate) struct Process {
-    host: OnceLock<Host>,
-    /// Held while connecting. It says whether a failure has been printed.
-    opening: Mutex<bool>,
+    /// One for each network namespace that a thread has called from, by that namespace's inode.
+    hosts: Mutex<Vec<(Option<u64>, &'static Host)>>,
+    has_complained: AtomicBool,
     pub(crate) devices: Devices,
     /// See [`EventChannel::destroy`].
     pub(super) retired: Mutex<VecDeque<Box<EventChannel>>>,
@@ -56,13 +56,15 @@ impl Process {
         unsafe { &*CURRENT.load(Ordering::Acquire) }
     }
 
-    /// Connects to the daemon, the first time that it is there.
-    pub(super) fn host(&'static self) -> Result<&'static Host> {
-        if let Some(host) = self.host.get() {
-            return Ok(host);
-        }
-        let mut has_complained = self.opening.lock();
-        if let Some(host) = self.host.get() {
+    /// Connects to the daemon from the calling thread's network namespace, the first time that
+    /// it is there.
+    pub(crate) fn host(&'static self) -> Result<&'static Host> {
+        let namespace = fs::metadata("/proc/thread-self/ns/net").ok().map(|it| it.ino());
+        let mut hosts = self.hosts.lock();
+        // A program may have left /proc behind since, as by `chroot`.
+        if let Some((_, host)) =
+            hosts.iter().rfind(|(of, _)| namespace.is_none() || *of == namespace)
+        {
             return Ok(host);
         }
         // The stack's thread inherits the mask, and must take none of the program's signals.
@@ -72,18 +74,20 @@ impl Process {
         let stack = Stack::open_with(config);
         mask.thread_set_mask()?;
         let stack = stack.map_err(|error| {
-            if !std::mem::replace(&mut *has_complained, true) {
+            if !self.has_complained.swap(true, Ordering::Relaxed) {
                 note(error);
             }
             Errno::ENODEV
         })?;
         Devices::load_providers();
-        Ok(self.host.get_or_init(|| Host::new(stack)))
+        let host = Host::new(stack, ptr::from_ref(self).addr());
+        hosts.push((namespace, host));
+        Ok(host)
     }
 
     /// Linux refuses a child the channels and IDs of its parent, and so do we.
     pub(super) fn check_owner(host: &Host) -> Result {
-        let is_ours = Self::current().host.get().is_some_and(|ours| ptr::eq(ours, host));
+        let is_ours = host.process == ptr::from_ref(Self::current()).addr();
         if is_ours { Ok(()) } else { Err(Errno::EACCES) }
     }
 }

@@ -1,11 +1,11 @@
 //! An ID's addresses, and binding it to one.
 
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use madstack::daemon::PortStatus;
 use madstack::{
-    Address, Binding, Cause, CmError, Error, Gid, GidEntry, GidKind, PKey, Path, Port, PortId,
+    Address, Binding, Cause, CmError, Error, Gid, GidEntry, Interface, PKey, Path, Port, PortId,
     Service,
 };
 use nix::ifaddrs::getifaddrs;
@@ -14,7 +14,7 @@ use nix::net::if_::if_nametoindex;
 use super::State;
 use super::host::stands_for_any;
 use super::id::Step;
-use crate::errors::{Errno, Result, errno_of, require};
+use crate::errors::{Errno, Result, errno_of, require, unserved};
 
 /// What is known of both ends.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +41,14 @@ impl Ends {
         (self.remote_gid, self.path) = (path.remote_gid, Some(path));
     }
 
+    /// The interface that has the local address.
+    pub(super) fn interface<'a>(&self, ports: &'a [PortStatus]) -> Option<&'a Interface> {
+        let (attachment, ip) = (self.attachment?, self.local?.ip().to_canonical());
+        let port = &ports.iter().find(|status| status.port.id == attachment.port)?.port;
+        let has_address = || port.interfaces.iter().find(|it| it.addresses.contains(&ip));
+        port.interface(attachment.gid.interface).or_else(has_address)
+    }
+
     /// The ends of a lookup, which has no path.
     pub(super) fn face(&mut self, peer: &Address, ports: &[Port]) {
         let port = ports.iter().find(|port| port.id == peer.port);
@@ -53,37 +61,46 @@ impl Ends {
 }
 
 impl Attachment {
-    /// The port that has one of this host's addresses.
-    pub(super) fn of(address: SocketAddr, ports: &[Port]) -> Result<Self> {
+    /// The port that has one of this host's addresses. It must be one that the daemon serves.
+    pub(super) fn of(address: SocketAddr, ports: &[PortStatus]) -> Result<Self> {
         let (ip, scope) = (address.ip().to_canonical(), scope_of(address));
-        let entries = ports.iter().filter(|port| port.is_roce());
-        let entries = entries.flat_map(|port| port.gids.iter().map(|gid| (port.id, *gid)));
-        let own = entries
-            .filter(|(_, entry)| entry.gid == ip.into() && [0, entry.interface].contains(&scope))
-            .min_by_key(|(_, entry)| entry.kind != GidKind::RoceV2);
-        if let Some((port, gid)) = own {
-            return Ok(Self { port, gid, pkey: PKey::DEFAULT });
+        let on_roce = |port: &Port| {
+            let is_it = |it: &&GidEntry| it.gid == ip.into() && [0, it.interface].contains(&scope);
+            let entries = port.gids.iter().filter(|_| port.is_roce()).filter(is_it);
+            let gid = *entries.min_by_key(|entry| entry.kind != port.roce_version())?;
+            Some(Self { port: port.id, gid, pkey: PKey::DEFAULT })
+        };
+        if let Some(found) = served(ports, on_roce) {
+            return found;
         }
-        let (name, index) = interface_with(ip, scope).ok_or(Errno::EADDRNOTAVAIL)?;
-        let port = ports.iter().find(|port| !port.is_roce() && port.interface(index).is_some());
-        let port = port.ok_or(Errno::ENODEV)?;
-        let gid = port.gids.first().copied().unwrap_or_default();
-        let pkey = fs::read_to_string(format!("/sys/class/net/{name}/pkey")).unwrap_or_default();
-        let pkey = u16::from_str_radix(pkey.trim().trim_start_matches("0x"), 16)
-            .map_or(PKey::DEFAULT, PKey);
-        Ok(Self { port: port.id, gid: GidEntry::new(gid.index, gid.gid, gid.kind, index), pkey })
+        let index = interface_with(ip, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let on_infiniband = |port: &Port| {
+            let (pkey, first) = (port.interface(index)?.pkey?, port.gids.first()?);
+            let gid = GidEntry::new(first.index, first.gid, first.kind, index);
+            Some(Self { port: port.id, gid, pkey })
+        };
+        served(ports, on_infiniband).unwrap_or(Err(Errno::ENODEV))
     }
 }
 
-fn interface_with(ip: IpAddr, scope: u32) -> Option<(String, u32)> {
+/// What `find` finds in a port that is served, or the refusal of another in which it finds something.
+pub(super) fn served<T>(
+    ports: &[PortStatus],
+    find: impl Fn(&Port) -> Option<T>,
+) -> Option<Result<T>> {
+    let found = ports.iter().filter_map(|status| Some((status, find(&status.port)?)));
+    let (status, found) = found.min_by_key(|(status, _)| status.refusal.is_some())?;
+    Some(status.refusal.as_ref().map_or(Ok(found), |cause| Err(unserved(cause))))
+}
+
+fn interface_with(ip: IpAddr, scope: u32) -> Option<u32> {
     getifaddrs().ok()?.find_map(|interface| {
         let address = interface.address?;
         let v4 = address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
         let own = v4.or_else(|| Some(IpAddr::V6(address.as_sockaddr_in6()?.ip())))?;
         // An IPv4 address may have a label, as in `ib0:1`.
         let name = interface.interface_name.split(':').next().filter(|_| own == ip)?;
-        let index = if_nametoindex(name).ok()?;
-        [0, index].contains(&scope).then(|| (name.to_owned(), index))
+        if_nametoindex(name).ok().filter(|&index| [0, index].contains(&scope))
     })
 }
 
@@ -138,7 +155,7 @@ impl State {
         require(!is_link_local(address) || scope_of(address) != 0)?;
         let attachment = match stands_for_any(address) {
             true => None,
-            false => Some(Attachment::of(address, &self.host.stack.ports())?),
+            false => Some(Attachment::of(address, &self.host.stack.port_statuses())?),
         };
         let binding = hold(self)?;
         address.set_port(
@@ -146,6 +163,9 @@ impl State {
         );
         self.ends = Ends { local: Some(address), attachment, ..Ends::default() };
         (self.binding, self.step) = (binding, Step::Bound);
+        if attachment.is_some() {
+            self.note_interface();
+        }
         Ok(())
     }
 
@@ -192,7 +212,8 @@ impl State {
     /// The port as it is now.
     pub(super) fn port(&self) -> Result<(Port, Attachment)> {
         let attachment = self.ends.attachment.ok_or(Errno::EINVAL)?;
-        let port = self.host.stack.ports().into_iter().find(|port| port.id == attachment.port);
-        Ok((port.ok_or(Errno::ENODEV)?, attachment))
+        let ports = self.host.stack.port_statuses();
+        let status = ports.iter().find(|status| status.port.id == attachment.port);
+        Ok((status.ok_or(Errno::ENODEV)?.port.clone(), attachment))
     }
 }

@@ -64,7 +64,8 @@ impl State {
         }
         let mut step = Transition::early_init(number, pkey_index);
         match self.step {
-            Step::Bound | Step::Resolving { .. } | Step::AddressResolved | Step::RouteResolved => {}
+            Step::Bound | Step::Resolving { .. } | Step::AddressResolved => {}
+            Step::ResolvingRoute(_) | Step::RouteResolved => {}
             Step::Connecting { serves_reads, .. } if qp_state == IBV_QPS_INIT => {
                 let reads = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
                 step.attr.qp_access_flags =

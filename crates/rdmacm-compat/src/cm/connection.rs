@@ -19,10 +19,10 @@ impl Step {
 impl State {
     /// Once a request has been sent or received this succeeds, even if there is nothing to close.
     pub(crate) fn disconnect(&mut self) -> Result {
-        use Step::{AddressResolved, Bound, Idle, Resolving, RouteResolved};
+        use Step::{AddressResolved, Bound, Idle, Resolving, ResolvingRoute, RouteResolved};
         require(!matches!(
             self.step,
-            Idle | Bound | Resolving { .. } | AddressResolved | RouteResolved
+            Idle | Bound | Resolving { .. } | AddressResolved | ResolvingRoute(_) | RouteResolved
         ))?;
         self.leave();
         Ok(())

@@ -1,14 +1,17 @@
-//! What all IDs of a process share.
+//! What all IDs share that a process has in one network namespace.
 
 use std::collections::HashMap;
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
+use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use madstack::{Binding, Route, Service, Stack};
 use parking_lot::Mutex;
 
+use super::Id;
+use super::changes::Watcher;
 use crate::errors::debug;
 
 /// Long enough for a burst of connections to share one question to the daemon, and too short for
@@ -34,6 +37,9 @@ struct Recent {
 #[derive(Debug)]
 pub(crate) struct Host {
     pub(crate) stack: Stack,
+    /// Tells the process that made it from a forked child.
+    pub(crate) process: usize,
+    ids: Mutex<foldhash::HashMap<usize, Weak<Id>>>,
     routes: Mutex<HashMap<Way, Recent>>,
     /// When a source port was last taken, and those that are left over, with what was asked for.
     spare_ports: Mutex<Option<(Instant, Service, Vec<Binding>)>>,
@@ -42,9 +48,24 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(crate) fn new(stack: Stack) -> Self {
-        let (routes, spare_ports, reusable) = Default::default();
-        Self { stack, routes, spare_ports, reusable }
+    /// It is never dropped: other threads may be in the library while the process exits.
+    pub(crate) fn new(stack: Stack, process: usize) -> &'static Self {
+        let (ids, routes, spare_ports, reusable) = Default::default();
+        let host = Box::leak(Box::new(Self { stack, process, ids, routes, spare_ports, reusable }));
+        Arc::new(Watcher(host)).wake();
+        host
+    }
+
+    pub(super) fn add_id(&self, id: &Arc<Id>) {
+        self.ids.lock().insert(Arc::as_ptr(id).addr(), Arc::downgrade(id));
+    }
+
+    pub(super) fn remove_id(&self, id: &Arc<Id>) {
+        self.ids.lock().remove(&Arc::as_ptr(id).addr());
+    }
+
+    pub(super) fn ids(&self) -> Vec<Arc<Id>> {
+        self.ids.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     /// After `None`, ask the daemon, and pass the outcome to [`Self::remember_route`].

@@ -1,5 +1,6 @@
 //! One ID: its state, and how that moves on without a thread of its own.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
@@ -7,16 +8,17 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use madstack::{
-    Binding, Connection, End, Found, Incoming, IncomingLookup, Notifier, Pending, PortSpace,
-    QpAttributes, QpType, Reply, Route,
+    Binding, Connection, End, Found, HostEvent, Incoming, IncomingLookup, Notifier, Path, Pending,
+    PortSpace, QpAttributes, QpType, Reply, Route,
 };
 use madstack_verbs::Side;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::changes::Dependencies;
 use super::multicast::Group;
 use super::options::Options;
 use super::passive::Listening;
-use super::{Channel, Ends, Event, Host};
+use super::{Channel, Ends, Event, EventKind, Host};
 
 /// The kind of queue pair that an ID is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub(crate) struct Id {
     is_stirred: AtomicBool,
     /// How many of its channel's events are its own. The channel's lock guards it.
     pub(super) queued: AtomicUsize,
+    /// The changes of the host that it has yet to look at.
+    host_events: Mutex<VecDeque<HostEvent>>,
     unacknowledged: (Mutex<usize>, Condvar),
     /// The address of the struct that C knows it by.
     pub(crate) owner: OnceLock<usize>,
@@ -53,6 +57,7 @@ pub(crate) struct State {
     /// If not, the binding lasts only until the request, after which the CM keeps the port apart.
     pub(super) has_chosen_port: bool,
     pub(crate) ends: Ends,
+    pub(super) dependencies: Dependencies,
     pub(super) step: Step,
     pub(super) groups: Vec<Group>,
     /// Whether it has put an event into its channel, which is to be announced after unlocking.
@@ -67,6 +72,7 @@ pub(super) enum Step {
         route: Pending<madstack::Result<Route>>,
     },
     AddressResolved,
+    ResolvingRoute(Pending<madstack::Result<Path>>),
     RouteResolved,
     Listening(Listening),
 
@@ -108,11 +114,16 @@ pub(super) struct Accepting {
 }
 
 impl Id {
-    pub(crate) fn new(channel: &Arc<Channel>, space: PortSpace, kind: Kind) -> Arc<Self> {
+    pub(crate) fn new(
+        host: &'static Host,
+        channel: &Arc<Channel>,
+        space: PortSpace,
+        kind: Kind,
+    ) -> Arc<Self> {
         let id = Arc::new_cyclic(|id| Self {
             state: Mutex::new(State {
                 id: Weak::clone(id),
-                host: channel.host,
+                host,
                 channel: Arc::clone(channel),
                 space,
                 kind,
@@ -120,17 +131,26 @@ impl Id {
                 binding: None,
                 has_chosen_port: true,
                 ends: Ends::default(),
+                dependencies: Dependencies::default(),
                 step: Step::Idle,
                 groups: Vec::new(),
                 has_raised: false,
             }),
             is_stirred: AtomicBool::new(false),
             queued: AtomicUsize::new(0),
+            host_events: Mutex::default(),
             unacknowledged: Default::default(),
             owner: OnceLock::new(),
         });
         channel.enrol(&id);
+        host.add_id(&id);
         id
+    }
+
+    /// Never waits for the ID, whose holder may be waiting for the caller's thread.
+    pub(super) fn tell(self: Arc<Self>, events: &[HostEvent]) {
+        self.host_events.lock().extend(events.iter().cloned());
+        self.wake();
     }
 
     /// Works on the state, and then takes it as far as it can go.
@@ -146,6 +166,10 @@ impl Id {
         loop {
             self.is_stirred.swap(false, Ordering::SeqCst);
             state.advance(&waker);
+            let changes = mem::take(&mut *self.host_events.lock());
+            for change in changes {
+                state.on_host_event(change).into_iter().for_each(|event| state.raise(event));
+            }
             let channel = mem::take(&mut state.has_raised).then(|| Arc::clone(&state.channel));
             drop(state);
             channel.iter().for_each(|channel| channel.announce());
@@ -161,6 +185,8 @@ impl Id {
     pub(crate) fn close(self: &Arc<Self>) {
         self.with(|state| {
             (state.step, state.binding, state.groups) = Default::default();
+            (state.ends, state.dependencies) = Default::default();
+            state.host.remove_id(self);
             state.channel.dismiss(self);
         });
     }
@@ -212,6 +238,7 @@ impl State {
     pub(super) fn raise(&mut self, event: Event) {
         if let Some(id) = self.id.upgrade() {
             self.has_raised = true;
+            self.dependencies.is_device_removed |= event.kind == EventKind::DeviceRemoval;
             self.channel.put(&id, event);
         }
     }
@@ -232,6 +259,7 @@ impl State {
     fn next_event(&mut self, waker: &Waker) -> Option<Event> {
         let event = match self.step {
             Step::Resolving { .. } => self.poll_resolving(waker),
+            Step::ResolvingRoute(_) => self.poll_resolving_route(waker),
             Step::Listening(_) => self.poll_listening(waker),
             Step::Connecting { .. } | Step::Replied { .. } | Step::LookingUp(_) => {
                 self.poll_active(waker)

@@ -4,6 +4,7 @@
 mod active;
 mod address;
 mod attributes;
+mod changes;
 mod channel;
 mod connection;
 mod event;

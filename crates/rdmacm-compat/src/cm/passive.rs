@@ -38,8 +38,8 @@ enum Source {
 impl Id {
     /// Gives a request that the program has taken from this listener an ID of its own.
     pub(crate) fn adopt(self: &Arc<Self>, request: Request, channel: &Arc<Channel>) -> Arc<Self> {
-        let (space, kind) = self.with(|listener| (listener.space, listener.kind));
-        let child = Self::new(channel, space, kind);
+        let (host, space, kind) = self.with(|it| (it.host, it.space, it.kind));
+        let child = Self::new(host, channel, space, kind);
         child.with(|child| {
             let ip = match &request {
                 Request::Connection(incoming) => {
@@ -52,6 +52,7 @@ impl Id {
                 }
             };
             (child.ends.local, child.ends.remote) = ip.map(|ip| (ip.local, ip.remote)).unzip();
+            child.note_interface();
             child.step = match request {
                 Request::Connection(incoming) => Step::Requested(incoming),
                 Request::Lookup(lookup) => Step::Asked(lookup),

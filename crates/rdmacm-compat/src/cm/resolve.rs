@@ -1,6 +1,7 @@
 //! Resolving an address, and then a route.
 //!
-//! The stack finds the whole path at once, so the second step has only options to apply.
+//! The stack finds the whole path at once. So the second step has only options to apply, unless a
+//! type of service needs another path from the subnet administrator.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -9,9 +10,9 @@ use std::time::Duration;
 
 use madstack::wire::TimeoutExp;
 use madstack::wire::sa::PathRecord;
-use madstack::{GidKind, Path, Route, Service, Target};
+use madstack::{GidKind, Path, Port, Route, Service, Target};
 
-use super::address::{is_link_local, scope_of};
+use super::address::{is_link_local, scope_of, served};
 use super::host::{Way, stands_for_any};
 use super::id::{Step, ready};
 use super::{Attachment, Event, EventKind, State};
@@ -62,9 +63,18 @@ impl State {
             return Ok(());
         }
         let (stack, destination) = (&self.host.stack, service.socket_addr().unwrap_or(destination));
+        let routed = source_towards(destination);
+        // On a port that the kernel serves, the wait for the neighbour would be in vain.
+        if let (Ok(source), None) = (&routed, self.ends.attachment) {
+            let has_source = |port: &Port| {
+                let ip = source.ip().to_canonical();
+                port.interfaces.iter().any(|it| it.addresses.contains(&ip)).then_some(())
+            };
+            served(&stack.port_statuses(), has_source).transpose()?;
+        }
         let mut route = stack.find_route(Target::ip(self.space, destination).with_source(local));
         // Linux fails this one in the call. The daemon has the last word: it may have an address map.
-        if source_towards(destination).is_err() {
+        if routed.is_err() {
             route = match route.wait_timeout(NO_ROUTE_PATIENCE) {
                 Ok(Err(error)) => {
                     self.host.remember_route(way, None);
@@ -92,7 +102,8 @@ impl State {
             true => source_towards(group).map_err(|_| Errno::ENETUNREACH)?,
             false => local,
         };
-        let Attachment { port, gid, pkey } = Attachment::of(source, &self.host.stack.ports())?;
+        let Attachment { port, gid, pkey } =
+            Attachment::of(source, &self.host.stack.port_statuses())?;
         let mut path = Path::new(port, gid, group.ip().into());
         path.pkey = pkey;
         Ok(Route::from_address(path, source.ip()))
@@ -101,6 +112,10 @@ impl State {
     pub(super) fn poll_resolving(&mut self, waker: &Waker) -> Option<Event> {
         let Step::Resolving { route } = &mut self.step else { return None };
         let route = ready(route, waker)?.map_err(|error| errno_of(&error));
+        let route = route.and_then(|route| {
+            let is_its = |port: &Port| (port.id == route.path.port).then_some(route);
+            served(&self.host.stack.port_statuses(), is_its).unwrap_or(Ok(route))
+        });
         if let Some(way) = self.way() {
             self.host.remember_route(way, route.ok());
         }
@@ -127,20 +142,51 @@ impl State {
                 v6.set_scope_id(path.local_gid.interface);
             }
         }
+        self.note_interface();
         self.step = Step::AddressResolved;
         Event::plain(EventKind::AddrResolved)
     }
 
     pub(crate) fn resolve_route(&mut self) -> Result {
-        let mut path = self.ends.path.ok_or(Errno::EINVAL)?;
+        require(matches!(self.step, Step::AddressResolved))?;
+        let (mut path, (service, _)) = self.ends.path.zip(self.way()).ok_or(Errno::EINVAL)?;
+        let stack = &self.host.stack;
         if path.local_gid.kind != GidKind::InfiniBand {
-            path.traffic_class = self.options.tos.unwrap_or(path.traffic_class);
+            if let Some(tos) = self.options.tos {
+                let ports = stack.port_statuses();
+                let interface = self.ends.interface(&ports);
+                (path.traffic_class, path.sl) =
+                    (tos, interface.map_or(0, |it| it.service_level(tos)));
+            }
             if let Some(timeout) = self.options.ack_timeout {
                 // An acknowledgement takes two lifetimes.
                 path.packet_lifetime = TimeoutExp::saturating(timeout.saturating_sub(1));
             }
+            self.dependencies.has_neighbour = true;
+        } else if let Some(tos @ 1..) = self.options.tos
+            && service.socket_addr().is_some_and(|peer| peer.is_ipv4())
+        {
+            let target = Target::gid(path.remote_gid, service).leaving_by(path.port);
+            let target = target.in_partition(path.pkey).with_tos(tos);
+            self.step = Step::ResolvingRoute(stack.find_path(target));
+            return Ok(());
         }
         self.take_path(path)
+    }
+
+    pub(super) fn poll_resolving_route(&mut self, waker: &Waker) -> Option<Event> {
+        let Step::ResolvingRoute(path) = &mut self.step else { return None };
+        Some(match ready(path, waker)? {
+            Ok(path) => {
+                self.ends.follow(path);
+                self.step = Step::RouteResolved;
+                Event::plain(EventKind::RouteResolved)
+            }
+            Err(error) => {
+                self.step = Step::AddressResolved;
+                Event::failure(EventKind::RouteError, errno_of(&error))
+            }
+        })
     }
 
     /// Takes the program's own path in place of the one that we found.

@@ -24,8 +24,7 @@ impl Subnet {
         let hosts = ["host-1-0-0", "host-2-0-0"].map(|name| fabric.host(name).unwrap());
         let channels = hosts.each_ref().map(|host| {
             host.add_ipoib();
-            let host = Host::new(Stack::open_on(host.transport()).unwrap());
-            Channel::without_descriptor(Box::leak(Box::new(host)))
+            Channel::without_descriptor(Host::new(Stack::open_on(host.transport()).unwrap(), 0))
         });
         Self { fabric, hosts, channels }
     }
@@ -41,7 +40,7 @@ impl Subnet {
 
     /// An ID of the first host that has resolved the second one's address.
     fn resolved(&self, space: PortSpace, kind: Kind) -> Arc<Id> {
-        let id = Id::new(&self.channels[0], space, kind);
+        let id = Id::new(self.channels[0].host, &self.channels[0], space, kind);
         let peer = SocketAddr::from((self.hosts[1].ipv4(), 7471));
         id.with(|state| state.resolve_address(None, peer)).unwrap();
         self.expect(0, EventKind::AddrResolved);
@@ -56,7 +55,7 @@ fn parameters(qpn: u32) -> Parameters {
 #[test]
 fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
     let (subnet, kind) = (Subnet::new(), Kind::Connected(QpType::Rc));
-    let listener = Id::new(&subnet.channels[1], PortSpace::TCP, kind);
+    let listener = Id::new(subnet.channels[1].host, &subnet.channels[1], PortSpace::TCP, kind);
     let any = "0.0.0.0:7471".parse().unwrap();
     listener.with(|state| state.bind(any).and_then(|()| state.listen(0))).unwrap();
 
@@ -94,7 +93,7 @@ fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
 fn responses_pass_a_long_queue_in_their_order_but_no_event_of_their_own() {
     let subnet = Subnet::new();
     let channel = &subnet.channels[0];
-    let id = || Id::new(channel, PortSpace::TCP, Kind::Connected(QpType::Rc));
+    let id = || Id::new(channel.host, channel, PortSpace::TCP, Kind::Connected(QpType::Rc));
     let respond = |id: &Arc<Id>| channel.put(id, Event::plain(EventKind::ConnectResponse));
     let (early, busy, passing) = (id(), id(), [id(), id(), id()]);
 

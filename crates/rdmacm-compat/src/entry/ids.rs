@@ -18,7 +18,8 @@ export! {
     "1.0" fn rdma_get_devices(mut count: Out<c_int>) -> *mut *mut ibv_context {
         count.iter_mut().for_each(|count| _ = count.write(0));
         pointer(guard(|| {
-            let contexts = Process::current().devices.contexts()?;
+            let process = Process::current();
+            let contexts = process.devices.contexts(&process.host()?.stack)?;
             // SAFETY: the list has room for each context, and for the null that ends it.
             let list = unsafe {
                 let list: *mut *mut ibv_context =

@@ -3,16 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use mad_agent::{Address, Instant, Path, Transmit};
+use mad_agent::{Address, Instant, Namespace, Path, Transmit};
 use mad_wire::{Gid, Guid, Lid, Mad, MadHeader, Mtu, PKey, PortId};
 
-use super::host::{Flow, HostAddress};
-use super::netlink::{Hop, Route};
 use super::select::{self, Choice};
 use super::waiting::Waiting;
-use crate::umad::sysfs::ipoib_gid;
+use crate::umad::netlink::{Hop, Route, ipoib_gid};
 use crate::umad::tests::tree::Tree;
-use crate::{Destination, Error};
+use crate::{Destination, Error, Flow};
 
 fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
@@ -46,10 +44,10 @@ fn choose(tree: &Tree, destination: &str, route: Route) -> Option<Result<Choice,
     select::by_route(&tree.scan().iter().collect::<Vec<_>>(), to(destination), &route)
 }
 
-fn explain(tree: &Tree, addresses: &[HostAddress], leaves_by: Option<&str>) -> Error {
-    let ports = tree.scan();
-    let (ports, leaves_by) = (ports.iter().collect::<Vec<_>>(), leaves_by.map(Into::into));
-    select::explain(&ports, addresses, to("192.0.2.2"), leaves_by)
+fn explain(tree: &Tree, leaves_by: Option<u32>) -> Error {
+    let (ports, namespaces) = (tree.scan(), tree.namespaces());
+    let (ports, links) = (ports.iter().collect::<Vec<_>>(), namespaces.links(Namespace::OWN));
+    select::explain(&ports, links, to("192.0.2.2"), leaves_by)
 }
 
 fn summary(Path { port, local_gid, mtu, hop_limit, .. }: Path) -> (u64, u8, Mtu, u8) {
@@ -87,6 +85,16 @@ fn of_two_ports_under_a_bond_the_active_one_is_taken() {
 }
 
 #[test]
+fn of_two_ports_that_would_do_the_one_that_the_kernel_does_not_serve_is_taken() {
+    let tree = roce_host();
+    tree.roce_gid("b/1", 1, "192.0.2.1", 2, "eth0");
+    tree.set_port("a/1", &[("cm_tx_msgs/req", "0")]);
+    let choice = choose(&tree, "192.0.2.2", route(2, "192.0.2.1")).unwrap().unwrap();
+    let loopback = select::loopback(&tree.scan().iter().collect::<Vec<_>>(), to("127.0.0.1"));
+    assert_eq!([choice, loopback.unwrap()].map(|it| it.route.path.port.guid), [Guid(2); 2]);
+}
+
+#[test]
 fn the_hosts_own_and_loopback_addresses_need_no_neighbour() {
     let tree = roce_host();
     let own = choose(&tree, "192.0.2.1", Route { is_local: true, ..route(2, "192.0.2.9") });
@@ -105,14 +113,14 @@ fn ipoib_gives_the_port_and_the_partition() {
     let tree = Tree::new();
     tree.infiniband("mlx5_0/1", 1, &["umad0"]);
     let port = tree.infiniband("mlx5_1/1", 2, &["umad1"]);
-    assert_eq!(explain(&tree, &[], Some("eth0")), Error::NoIpoib(to("192.0.2.2")));
+    assert_eq!(explain(&tree, Some(2)), Error::NoIpoib(to("192.0.2.2")));
 
-    tree.ipoib("ib1.8005", 7, 2, "80:05");
+    tree.ipoib("ib1.8005", 7, 2, 0x8005);
     let direct = route(7, "192.0.2.1");
     let path = choose(&tree, "192.0.2.2", direct).unwrap().unwrap().route.path;
     assert_eq!((path.port, path.pkey, path.hop_limit), (port, PKey(0x8005), 0));
     assert_eq!(path.local_gid.gid, Gid::new(Gid::DEFAULT_PREFIX, Guid(2)));
-    assert!(matches!(explain(&tree, &[], Some("eth0")), Error::NotRdma { .. }));
+    assert!(matches!(explain(&tree, Some(2)), Error::NotRdma { .. }));
 
     let routed = Route { gateway: Some(ip("192.0.2.254")), ..direct };
     assert!(matches!(choose(&tree, "198.51.100.1", routed), Some(Err(Error::BeyondIpoib(_)))));
@@ -123,27 +131,22 @@ fn ipoib_gives_the_port_and_the_partition() {
 #[test]
 fn what_is_down_is_named_even_where_a_default_route_takes_over() {
     let tree = roce_host();
-    assert_eq!(explain(&tree, &[], None), Error::NoRoute(to("192.0.2.2")));
+    assert_eq!(explain(&tree, None), Error::NoRoute(to("192.0.2.2")));
 
-    tree.remove("class/net/eth0/carrier");
-    let own = HostAddress {
-        ip: ip("192.0.2.1"),
-        netmask: ip("255.255.255.0"),
-        interface: 2,
-        interface_name: "eth0".into(),
-        is_up: false,
-    };
+    tree.change_link("eth0", |link| link.flags = 0);
     let down = Error::InterfaceDown { destination: to("192.0.2.2"), interface: "eth0".into() };
-    assert_eq!(explain(&tree, &[own], Some("wlan0")), down);
+    assert_eq!(explain(&tree, Some(9)), down);
     assert_eq!(choose(&tree, "192.0.2.2", route(2, "192.0.2.1")), Some(Err(down)));
 
+    tree.change_link("eth0", |link| link.addresses.clear());
     ["a/1", "b/1"].into_iter().for_each(|port| tree.set_port(port, &[("state", "1: DOWN")]));
-    assert!(matches!(explain(&tree, &[], None), Error::PortDown { .. }));
+    assert!(matches!(explain(&tree, None), Error::PortDown { .. }));
 }
 
 fn start_waiting(waiting: &mut Waiting, interface: u32) -> Result<Hop, Error> {
-    let flow = Flow { from: ip("192.0.2.1"), to: ip("192.0.2.2"), interface };
-    let hop = Hop { interface, ip: flow.to };
+    let flow =
+        Flow { namespace: Namespace::OWN, from: ip("192.0.2.1"), to: ip("192.0.2.2"), interface };
+    let hop = Hop { namespace: flow.namespace, interface, ip: flow.to };
     waiting.start(Instant::ZERO, hop, flow).map(|()| hop)
 }
 

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use mad_agent::{Instant, Transmit};
 
-use super::host::Flow;
-use super::netlink::Hop;
-use crate::{Destination, Error};
+use crate::umad::netlink::Hop;
+use crate::{Destination, Error, Flow};
 
 /// Linux asks three times, a second apart, and then gives up until it is prodded again.
 /// This leaves room for five questions.

@@ -6,11 +6,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_agent::{GidEntry, Instant, Port};
+use mad_agent::{GidEntry, Instant, Namespace};
 use mad_wire::{PortId, Qpn};
 
 use super::device::{Device, Opener};
 use super::endpoint::Endpoint;
+use super::netlink::Namespaces;
 use super::reactor::{Reactor, Token};
 use super::sysfs::{Found, Names, Sysfs};
 use crate::{Error, Input};
@@ -50,6 +51,7 @@ pub(super) struct LocalPort {
 #[derive(Debug)]
 pub(super) struct Ports {
     pub(super) sysfs: Sysfs,
+    pub(super) namespaces: Namespaces,
     opener: Box<dyn Opener>,
     reactor: Reactor,
     /// By device name and number. No two have the same identity.
@@ -64,6 +66,8 @@ pub(super) struct Ports {
     next_check: Instant,
     checks: usize,
     settling_checks: u8,
+    /// Whether an interface has changed since the last scan.
+    is_scan_due: bool,
     /// After a scan on demand that found nothing, there is no other before this.
     next_demand: Instant,
 }
@@ -71,12 +75,14 @@ pub(super) struct Ports {
 impl Ports {
     pub(super) fn open(
         sysfs: Sysfs,
+        namespaces: Namespaces,
         opener: Box<dyn Opener>,
         reactor: Reactor,
     ) -> Result<Self, Error> {
         sysfs.check_abi()?;
         let mut ports = Self {
             sysfs,
+            namespaces,
             opener,
             reactor,
             all: Vec::new(),
@@ -88,6 +94,7 @@ impl Ports {
             next_check: Instant::ZERO + CHECK_INTERVAL,
             checks: 0,
             settling_checks: 0,
+            is_scan_due: false,
             next_demand: Instant::ZERO,
         };
         ports.scan(Depth::Whole);
@@ -133,16 +140,16 @@ impl Ports {
         now: Instant,
         id: PortId,
         depth: Depth,
-        pick: impl Fn(&Port) -> Option<GidEntry>,
+        pick: impl Fn(&Found) -> Option<GidEntry>,
     ) -> Option<GidEntry> {
         let found = self.get(id).ok()?;
-        match pick(&found.port) {
+        match pick(found) {
             Some(entry) if self.settling_checks == 0 => return Some(entry),
             Some(entry) if found.read_gid(entry.index) == Some(entry.gid) => return Some(entry),
             Some(_) => self.scan(Depth::Changes),
             None => _ = self.scan_on_demand(now, depth),
         }
-        pick(&self.get(id).ok()?.port)
+        pick(self.get(id).ok()?)
     }
 
     /// Scans because something is missing that may have just come. Says whether anything changed.
@@ -157,11 +164,45 @@ impl Ports {
         self.generation != before
     }
 
-    /// Notes that an address or an interface of the host has changed.
-    pub(super) fn expect_changes(&mut self, now: Instant) {
-        self.settling_checks = SETTLING_CHECKS;
+    /// Notes that an address or an interface has changed.
+    pub(super) fn expect_changes(&mut self, now: Instant, namespace: Namespace) {
+        self.namespaces.mark_stale(namespace);
         self.next_check = self.next_check.min(now + DEBOUNCE);
-        self.next_demand = now;
+        // Any user can make a namespace and change it without end, and a scan is slow.
+        if self.namespaces.may_have_ports(namespace) {
+            self.expect_new_gids(now);
+        }
+    }
+
+    fn expect_new_gids(&mut self, now: Instant) {
+        (self.settling_checks, self.is_scan_due, self.next_demand) = (SETTLING_CHECKS, true, now);
+    }
+
+    /// Scans now, and not after the debounce, if an interface has changed.
+    pub(super) fn catch_up(&mut self, now: Instant) {
+        if self.namespaces.refresh() {
+            self.expect_new_gids(now);
+        }
+        if self.is_scan_due {
+            self.scan(Depth::Changes);
+        }
+    }
+
+    /// Like [`Self::catch_up`], and also for what changes with no notification but is quick to read.
+    pub(super) fn refresh(&mut self, now: Instant) {
+        let is_current = |LocalPort { found, .. }: &LocalPort| {
+            found.are_roce_defaults_current() && found.has_kernel_cm() == found.port.has_kernel_cm
+        };
+        let is_current = self.iter().all(|port| port.endpoint.is_err() || is_current(port));
+        self.is_scan_due |= !is_current;
+        self.catch_up(now);
+    }
+
+    /// Notes that the stack receives requests on a port, so that routes prefer it.
+    pub(super) fn mark_claimed(&mut self, id: PortId) {
+        for port in self.all.iter_mut().filter(|port| port.found.port.id == id) {
+            self.generation += u64::from(!std::mem::replace(&mut port.found.is_claimed, true));
+        }
     }
 
     /// `None` under ibsim's preload, whose sysfs is a snapshot.
@@ -175,6 +216,9 @@ impl Ports {
         }
         self.next_check = now + CHECK_INTERVAL;
         self.checks += 1;
+        if self.namespaces.refresh() {
+            self.expect_new_gids(now);
+        }
         let is_settling = self.settling_checks > 0;
         self.settling_checks = self.settling_checks.saturating_sub(1);
         // udev may give a device file its permissions some time after it has appeared.

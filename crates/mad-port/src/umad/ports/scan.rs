@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use mad_agent::Port;
+use mad_agent::{Namespace, Port};
 use mad_wire::{PortId, Qpn};
 
 use super::{Depth, LocalPort, Ports, SETTLING_CHECKS, Watched};
 use crate::umad::device::Device;
 use crate::umad::endpoint::Endpoint;
+use crate::umad::interfaces;
 use crate::umad::reactor::Token;
 use crate::umad::sysfs::{Files, Found, Names};
 use crate::{Error, Input};
@@ -46,10 +47,16 @@ impl Ports {
         }
     }
 
-    pub(super) fn scan(&mut self, depth: Depth) {
+    pub(in crate::umad) fn scan(&mut self, depth: Depth) {
+        self.is_scan_due = false;
         let names = self.sysfs.names();
-        let known: Vec<_> = self.iter().map(|port| &port.found.port).collect();
+        let known: Vec<_> = self.all.iter().map(|port| &port.found).collect();
         let mut scanned = self.sysfs.scan(&names, if depth == Depth::Whole { &[] } else { &known });
+        // The interfaces are read second, since a GID comes after its address.
+        self.namespaces.mark_stale(Namespace::OWN);
+        self.namespaces.refresh();
+        let known: Vec<_> = known.into_iter().map(|found| &found.port).collect();
+        interfaces::assign(&mut scanned, &self.namespaces, &known);
         // Of ports with one identity, that which is known by its name comes first, and stays.
         scanned.sort_by_key(|found| {
             let is_known =
@@ -132,7 +139,8 @@ impl Ports {
         if new.port != found.port {
             self.news.push_back(Input::PortChanged(new.port.clone()));
         }
-        self.generation += u64::from(new.port != found.port || new.links != found.links);
+        self.generation += u64::from(new.port != found.port);
+        new.is_claimed = found.is_claimed;
         let id = new.port.id;
         *found = new;
         if lent_smi.is_some_and(|device| self.watch(id, Qpn::SMI, device).is_err()) {

@@ -1,6 +1,6 @@
 //! What depends on the kernel's connection manager.
 
-use super::{Found, Sysfs, sorted_list};
+use super::{Sysfs, sorted_list};
 
 /// What a module gives. One that only serves others gives nothing, and an unknown one is named.
 fn purpose(module: &str) -> Option<&str> {
@@ -22,10 +22,6 @@ fn purpose(module: &str) -> Option<&str> {
 }
 
 impl Sysfs {
-    pub(in crate::umad) fn has_ib_cm(&self, found: &Found) -> bool {
-        found.folder.join("cm_tx_msgs").exists() || self.root.join("sys/module/ib_cm").exists()
-    }
-
     /// What unloading `ib_cm` would take away, and the command that does it.
     pub(in crate::umad) fn ib_cm_users(&self) -> String {
         if !self.root.join("sys/module/ib_cm/holders").exists() {

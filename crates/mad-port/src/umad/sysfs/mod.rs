@@ -1,16 +1,14 @@
 //! Finding ports in sysfs.
 
 mod ib_cm;
-mod link;
 mod port;
 
 use std::path::{Path, PathBuf};
 
-use mad_agent::Port;
+use mad_agent::{GidEntry, Port};
 use mad_wire::Guid;
 use umad_sys::sysfs::{list, read};
 
-pub(super) use self::link::{Link, ipoib_gid};
 use crate::Error;
 
 const DEVICES: &str = "sys/class/infiniband";
@@ -26,11 +24,18 @@ pub(super) struct Sysfs {
 #[derive(Clone, Debug)]
 pub(super) struct Found {
     pub(super) port: Port,
-    /// The same interfaces as the port's, with more detail.
-    pub(super) links: Vec<Link>,
+    /// The RoCE GIDs whose interface we do not know, each with that interface's name.
+    pub(super) unassigned_gids: Vec<(GidEntry, String)>,
+    /// The name of its hardware on the bus.
+    pub(super) parent_device: Option<String>,
+    pub(super) is_ipoib_loaded: bool,
+    /// Whether the stack receives requests on it.
+    pub(super) is_claimed: bool,
     /// What to open, or why the port cannot be used.
     pub(super) files: Result<Files, Error>,
     folder: PathBuf,
+    /// Where rdma_cm shows the defaults of a RoCE port.
+    configfs: PathBuf,
     is_smi_disabled: bool,
 }
 
@@ -72,19 +77,39 @@ impl Sysfs {
     /// Reads every port, by device name and number. One that goes meanwhile is left out.
     ///
     /// The tables of the ports in `known` are read only as far as they are likely to have changed.
-    pub(super) fn scan(&self, names: &Names, known: &[&Port]) -> Vec<Found> {
+    pub(super) fn scan(&self, names: &Names, known: &[&Found]) -> Vec<Found> {
         let mut all = Vec::new();
         for device in &names.devices {
             let folder = self.root.join(DEVICES).join(device).join("ports");
-            let numbers = list(folder).unwrap_or_default().into_iter();
+            // If they cannot be listed, the first port stands for the device, and gives the cause.
+            let numbers = list(folder).unwrap_or_else(|_| vec!["1".into()]).into_iter();
             let mut numbers: Vec<u8> = numbers.filter_map(|name| name.parse().ok()).collect();
             numbers.sort_unstable();
             all.extend(numbers.into_iter().filter_map(|n| self.read_port(names, device, n, known)));
         }
         join_smi_and_gsi(&mut all);
-        refuse_bad_guids(&mut all);
-        self.add_ipoib_links(&mut all);
+        refuse_twins(&mut all);
         all
+    }
+
+    /// The name of a device's hardware on the bus, such as `0000:03:00.2`.
+    fn parent_device(&self, device: &str) -> Option<String> {
+        let link = std::fs::read_link(self.root.join(DEVICES).join(device).join("device")).ok()?;
+        Some(link.file_name()?.to_string_lossy().into())
+    }
+
+    /// A node GUID for a device whose own is zero, as that of a RoCE virtual function often is.
+    ///
+    /// It follows from the adapter's system image GUID and the device's place on the bus. So it
+    /// differs from host to host, and outlasts a restart, a rename and a new MAC address.
+    pub(super) fn stand_in_guid(&self, device: &str) -> Guid {
+        let adapter = read(self.root.join(DEVICES).join(device).join("sys_image_guid"));
+        let place = self.parent_device(device).unwrap_or_else(|| device.into());
+        // FNV-1a, since a journal needs the same result from every release.
+        let bytes = adapter.unwrap_or_default().into_bytes().into_iter().chain(place.bytes());
+        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        // The first byte marks an EUI-64 as locally administered, so no vendor's GUID equals it.
+        Guid(0x02 << 56 | bytes.fold(0xcbf2_9ce4_8422_2325, mix) & (u64::MAX >> 8))
     }
 
     /// The `umad` or `issm` file of a port.
@@ -136,14 +161,12 @@ fn join_smi_and_gsi(all: &mut Vec<Found>) {
 }
 
 /// A port is known by its node GUID, here and to the CM of every peer.
-fn refuse_bad_guids(all: &mut [Found]) {
+fn refuse_twins(all: &mut [Found]) {
     let usable = all.iter().filter(|found| found.files.is_ok());
     let labels: Vec<_> = usable.map(|found| (found.port.id, found.port.to_string())).collect();
     for found in all.iter_mut().filter(|found| found.files.is_ok()) {
         let (id, port) = (found.port.id, found.port.to_string());
-        if id.guid == Guid(0) {
-            found.files = Err(Error::ZeroGuid { port });
-        } else if let Some((_, other)) = labels.iter().find(|one| one.0 == id && one.1 != port) {
+        if let Some((_, other)) = labels.iter().find(|one| one.0 == id && one.1 != port) {
             found.files = Err(Error::DuplicateGuid { port, other: other.clone(), guid: id.guid });
         }
     }

@@ -2,106 +2,123 @@
 
 use std::path::Path;
 
-use mad_agent::{Capabilities, GidEntry, GidKind, Port, PortState};
+use mad_agent::{Capabilities, GidEntry, GidKind, Namespace, Port, PortState};
 use mad_wire::{Gid, Guid, Lid, PKey, PortId};
-use umad_sys::sysfs::read;
+use umad_sys::sysfs::{list, read};
 
 use super::{DEVICES, Files, Found, Names, Sysfs, read_number};
 use crate::Error;
 
 /// The node types that carry MADs: adapter, switch and router. iWARP and usNIC come after.
 const MAD_NODE_TYPES: std::ops::RangeInclusive<u8> = 1..=3;
+const CONFIGFS: &str = "sys/kernel/config/rdma_cm";
 const IS_SM: u32 = 0x2;
 const IS_SM_DISABLED: u32 = 0x400;
 /// The kernel puts a new GID in the first free slot, so none is expected after a gap this long.
 const GID_GAP: u8 = 16;
 
-/// What a port's link and its subnet manager decide.
+/// What a port's link, its subnet manager and the kernel's modules decide.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Status {
     state: PortState,
     lid: Lid,
     sm_lid: Lid,
+    has_kernel_cm: bool,
 }
 
 impl Status {
-    fn of(port: &Port) -> Self {
-        Self { state: port.state, lid: port.lid, sm_lid: port.sm_lid }
-    }
-
-    /// Each attribute may cost a command to the adapter's firmware, so none is read in vain.
-    fn read(folder: &Path, has_lids: bool) -> Option<Self> {
-        let lid = |name| has_lids.then(|| read_number(folder.join(name))).flatten().map(Lid);
-        let (lid, sm_lid) = (lid("lid").unwrap_or_default(), lid("sm_lid").unwrap_or_default());
-        let state = match read_number::<u8>(folder.join("state"))? {
-            2 => PortState::Init,
-            3 => PortState::Armed,
-            4 | 5 => PortState::Active,
-            _ => PortState::Down,
-        };
-        Some(Self { state, lid, sm_lid })
+    const fn of(&Port { state, lid, sm_lid, has_kernel_cm, .. }: &Port) -> Self {
+        Self { state, lid, sm_lid, has_kernel_cm }
     }
 }
 
 impl Sysfs {
+    /// `None` if the device has gone, or was renamed meanwhile.
     pub(super) fn read_port(
         &self,
         names: &Names,
         device: &str,
         number: u8,
-        known: &[&Port],
+        known: &[&Found],
     ) -> Option<Found> {
         let node = self.root.join(DEVICES).join(device);
-        let folder = node.join(format!("ports/{number}"));
+        let guid = read(node.join("node_guid")).ok().and_then(|guid| guid.parse().ok());
         let mut port = Port::default();
-        port.id = PortId { guid: read(node.join("node_guid")).ok()?.parse().ok()?, number };
+        let usable = guid.filter(|guid| *guid != Guid(0));
+        port.id = PortId { guid: usable.unwrap_or_else(|| self.stand_in_guid(device)), number };
         port.device = device.to_owned();
-        let known = known.iter().find(|known| known.id == port.id);
-
-        let link_layer = read(folder.join("link_layer")).ok();
-        port.capabilities = match (read_number(node.join("node_type")), link_layer.as_deref()) {
-            (Some(node_type), _) if !MAD_NODE_TYPES.contains(&node_type) => Capabilities::default(),
-            (_, Some("Ethernet")) => Capabilities::ROCE,
-            (_, Some("InfiniBand") | None) => Capabilities::INFINIBAND,
-            (_, Some(_)) => Capabilities::default(),
+        let known = known.iter().copied().find(|known| known.port.id == port.id);
+        let mut found = Found {
+            files: Err(Error::NoMads { port: port.to_string() }),
+            port,
+            unassigned_gids: Vec::new(),
+            parent_device: self.parent_device(device),
+            is_ipoib_loaded: self.root.join("sys/module/ib_ipoib").exists(),
+            is_claimed: false,
+            folder: node.join(format!("ports/{number}")),
+            configfs: self.root.join(format!("{CONFIGFS}/{device}/ports/{number}")),
+            is_smi_disabled: false,
         };
-        let status = Status::read(&folder, port.has_sa())?;
-        Status { state: port.state, lid: port.lid, sm_lid: port.sm_lid } = status;
-        let mut is_smi_disabled = false;
+        found.port.capabilities = capabilities(&node, &found.folder);
+        match guid.and(found.read_status()) {
+            Some(status) => self.read_tables(&mut found, names, status, known),
+            None => {
+                let unreadable = if guid.is_none() { &node } else { &found.folder };
+                let cause = format!(
+                    "its attributes in {unreadable:?} cannot be read; \
+                     see `dmesg` for a fault of its firmware or its driver"
+                );
+                found.files = Err(Error::system(format_args!("use {}", found.port), cause));
+            }
+        }
+        // After a rename or a removal meanwhile, the tables would seem to end early.
+        list(&node).is_ok().then_some(found)
+    }
+
+    fn read_tables(&self, found: &mut Found, names: &Names, status: Status, known: Option<&Found>) {
+        let Found { port, folder, .. } = found;
+        Status {
+            state: port.state,
+            lid: port.lid,
+            sm_lid: port.sm_lid,
+            has_kernel_cm: port.has_kernel_cm,
+        } = status;
         if port.has_sa() {
             port.lmc = read_number(folder.join("lid_mask_count")).unwrap_or(0);
             port.sm_sl = read_number(folder.join("sm_sl")).unwrap_or(0);
             let mask: u32 = read_number(folder.join("cap_mask")).unwrap_or(0);
-            is_smi_disabled = mask & IS_SM_DISABLED != 0;
+            found.is_smi_disabled = mask & IS_SM_DISABLED != 0;
         }
-
-        let umad = self.file(names, "umad", device, number);
-        // ibsim shows neither a link layer nor its issm device.
-        let issm = match link_layer {
-            Some(_) => self.file(names, "issm", device, number),
-            None => Some(self.root.join("dev/infiniband/issm0")),
-        };
-        // Linux makes an issm device for just the ports with QP0. Some drivers say more.
-        port.capabilities.has_smi &= !is_smi_disabled
-            && (issm.is_some() || umad.is_none())
-            && read_number(folder.join("has_smi")) != Some(0u8);
-        let files = match umad.filter(|_| port.has_cm()) {
-            Some(gsi) => Ok(Files { smi: port.has_smi().then(|| gsi.clone()), gsi, issm }),
-            None if port.has_cm() && names.files.is_none() => Err(Error::UmadNotLoaded),
-            None => Err(Error::NoMads { port: port.to_string() }),
-        };
-
-        let mut found = Found { port, links: Vec::new(), files, folder, is_smi_disabled };
+        self.find_files(found, names);
         if found.port.has_cm() {
-            let last_known = |known: &&Port| known.gids.last().map_or(0, |entry| entry.index);
-            self.read_gids(&mut found, known.map_or(u8::MAX, last_known));
+            let last_index = |known: &Found| known.gids().map(|entry| entry.index).max();
+            self.read_gids(found, known.map_or(Some(u8::MAX), last_index).unwrap_or(0));
             found.port.pkeys = match known {
-                Some(known) if Status::of(known) == status => known.pkeys.clone(),
+                Some(known) if Status::of(&known.port) == status => known.port.pkeys.clone(),
                 _ => found.read_pkeys(),
             };
+            (found.port.default_tos, found.port.default_gid_kind) = found.read_roce_defaults();
         }
-        // After a rename or a removal meanwhile, the tables would seem to end early.
-        read(node.join("node_guid")).is_ok().then_some(found)
+    }
+
+    fn find_files(&self, found: &mut Found, names: &Names) {
+        let Found { port, folder, files, is_smi_disabled, .. } = found;
+        let umad = self.file(names, "umad", &port.device, port.id.number);
+        // ibsim shows neither a link layer nor its issm device.
+        let issm = match read(folder.join("link_layer")) {
+            Ok(_) => self.file(names, "issm", &port.device, port.id.number),
+            Err(_) => Some(self.root.join("dev/infiniband/issm0")),
+        };
+        // Linux makes an issm device for just the ports with QP0. Some drivers say more.
+        port.capabilities.has_smi &= !*is_smi_disabled
+            && (issm.is_some() || umad.is_none())
+            && read_number(folder.join("has_smi")) != Some(0u8);
+        match umad.filter(|_| port.has_cm()) {
+            Some(gsi) => *files = Ok(Files { smi: port.has_smi().then(|| gsi.clone()), gsi, issm }),
+            None if port.has_cm() && names.files.is_none() => *files = Err(Error::UmadNotLoaded),
+            // ib_umad passes over a port that carries no MADs, such as a representor of switchdev.
+            None => port.capabilities = Capabilities::default(),
+        }
     }
 
     /// Reads the GID table at least as far as the index `through`.
@@ -114,31 +131,74 @@ impl Sysfs {
                 continue;
             }
             through = through.max(index);
-            let entry = match found.port.is_roce() {
-                true => self.read_roce_gid(found, index, gid),
-                false => Some(GidEntry::new(index, gid, GidKind::InfiniBand, 0)),
-            };
-            found.port.gids.extend(entry);
+            match found.port.is_roce() {
+                true => found.unassigned_gids.extend(found.read_roce_gid(index, gid)),
+                false => found.port.gids.push(GidEntry::new(index, gid, GidKind::InfiniBand, 0)),
+            }
         }
-    }
-
-    /// `None` if the entry has just gone, or if its interface is in another network namespace.
-    fn read_roce_gid(&self, found: &mut Found, index: u8, gid: Gid) -> Option<GidEntry> {
-        let attribute = |name| read(found.folder.join(format!("gid_attrs/{name}/{index}"))).ok();
-        let kind = if attribute("types")? == "RoCE v2" { GidKind::RoceV2 } else { GidKind::RoceV1 };
-        let name = attribute("ndevs")?;
-        let interface = match found.links.iter().find(|link| link.interface.name == name) {
-            Some(link) => link.interface.index,
-            None => found.add_link(self.link(&name)?),
-        };
-        Some(GidEntry::new(index, gid, kind, interface))
     }
 }
 
+fn capabilities(node: &Path, port: &Path) -> Capabilities {
+    let link_layer = read(port.join("link_layer")).ok();
+    match (read_number(node.join("node_type")), link_layer.as_deref()) {
+        (Some(node_type), _) if !MAD_NODE_TYPES.contains(&node_type) => Capabilities::default(),
+        (_, Some("Ethernet")) => Capabilities::ROCE,
+        (_, Some("InfiniBand") | None) => Capabilities::INFINIBAND,
+        (_, Some(_)) => Capabilities::default(),
+    }
+}
+
+fn roce_version(text: &str) -> GidKind {
+    if text == "RoCE v2" { GidKind::RoceV2 } else { GidKind::RoceV1 }
+}
+
 impl Found {
-    /// Whether the port's state, LID and subnet manager are still as they were found.
+    /// Every entry of the GID table, whoever has its interface.
+    pub(in crate::umad) fn gids(&self) -> impl Iterator<Item = &GidEntry> {
+        self.port.gids.iter().chain(self.unassigned_gids.iter().map(|(entry, _)| entry))
+    }
+
+    /// Whether all is still as it was found that changes without a notification.
     pub(in crate::umad) fn is_status_current(&self) -> bool {
-        Status::read(&self.folder, self.port.has_sa()) == Some(Status::of(&self.port))
+        let status = self.read_status().unwrap_or_default();
+        status == Status::of(&self.port) && self.are_roce_defaults_current()
+    }
+
+    pub(in crate::umad) fn are_roce_defaults_current(&self) -> bool {
+        self.read_roce_defaults() == (self.port.default_tos, self.port.default_gid_kind)
+    }
+
+    /// Each attribute may cost a command to the adapter's firmware, so none is read in vain.
+    fn read_status(&self) -> Option<Status> {
+        let lid = |name| self.port.has_sa().then(|| read_number(self.folder.join(name)))?.map(Lid);
+        let (lid, sm_lid) = (lid("lid").unwrap_or_default(), lid("sm_lid").unwrap_or_default());
+        let state = match read_number::<u8>(self.folder.join("state"))? {
+            2 => PortState::Init,
+            3 => PortState::Armed,
+            4 | 5 => PortState::Active,
+            _ => PortState::Down,
+        };
+        Some(Status { state, lid, sm_lid, has_kernel_cm: self.has_kernel_cm() })
+    }
+
+    /// ib_cm shows its counters on just the ports that it serves.
+    pub(in crate::umad) fn has_kernel_cm(&self) -> bool {
+        list(self.folder.join("cm_tx_msgs")).is_ok()
+    }
+
+    fn read_roce_defaults(&self) -> (u8, Option<GidKind>) {
+        let read = |name| self.port.is_roce().then(|| read(self.configfs.join(name)).ok())?;
+        let tos = read("default_roce_tos").and_then(|tos| tos.parse().ok());
+        (tos.unwrap_or(0), read("default_roce_mode").as_deref().map(roce_version))
+    }
+
+    /// The entry, and the name of its interface. `None` if it has just gone.
+    fn read_roce_gid(&self, index: u8, gid: Gid) -> Option<(GidEntry, String)> {
+        let attribute = |name| read(self.folder.join(format!("gid_attrs/{name}/{index}"))).ok();
+        let mut entry = GidEntry::new(index, gid, roce_version(&attribute("types")?), 0);
+        entry.namespace = Namespace::UNKNOWN;
+        Some((entry, attribute("ndevs")?))
     }
 
     pub(in crate::umad) fn is_marked_sm(&self) -> bool {

@@ -20,7 +20,8 @@ const CM: Registration = Registration::new(Class::CM, 2).method(Method::SEND);
 const SMI: Registration = Registration::new(Class::SUBNET_DIRECTED, 1);
 
 fn open(tree: &Tree, devices: &Devices) -> Result<UmadTransport, Error> {
-    UmadTransport::open_in(tree.sysfs(), Box::new(devices.clone()))?.with_some_port()
+    UmadTransport::open_in(tree.sysfs(), tree.namespaces(), Box::new(devices.clone()))?
+        .with_some_port()
 }
 
 fn get(port: PortId, class: Class) -> Transmit {

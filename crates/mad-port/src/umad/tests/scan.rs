@@ -1,7 +1,10 @@
 //! What is found and opened on each kind of host.
 
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use mad_agent::{Capabilities, GidKind, Instant};
-use mad_wire::{Class, Lid, PKey};
+use mad_wire::{Class, Guid, Lid, PKey};
 
 use super::{CM, Devices, SMI, Tree, get, open};
 use crate::{Error, Transport};
@@ -120,16 +123,77 @@ fn opening_fails_only_while_no_port_is_usable_and_says_why() {
 }
 
 #[test]
-fn a_node_guid_must_be_unique_and_not_zero() {
+fn a_node_guid_must_be_unique() {
     let (tree, devices) = (Tree::new(), Devices::default());
     let twin = tree.roce("rxe0/1", 1, &["umad0"]);
     tree.roce("rxe1/1", 1, &["umad1"]);
-    let zero = tree.roce("vf/1", 0, &["umad2"]);
     tree.roce("good/1", 2, &["umad3"]);
     let mut transport = open(&tree, &devices).unwrap();
     let refusal = transport.claim(twin, CM).unwrap_err().to_string();
     assert!(refusal.starts_with("rxe0/1 and rxe1/1 have the same node GUID"), "{refusal}");
-    assert_eq!(transport.claim(zero, CM), Err(Error::ZeroGuid { port: "vf/1".into() }));
+}
+
+#[test]
+fn virtual_functions_with_no_node_guid_get_one_that_outlasts_a_rename() {
+    let (tree, devices) = (Tree::new(), Devices::default());
+    for (name, umad, place) in [("vf0", "umad0", "0000:03:00.2"), ("vf1", "umad1", "0000:03:00.3")]
+    {
+        tree.roce(&format!("{name}/1"), 0, &[umad]);
+        tree.set(&format!("class/infiniband/{name}"), &[("sys_image_guid", "0002:c903:0000:0001")]);
+        symlink(place, tree.path(&format!("class/infiniband/{name}/device"))).unwrap();
+    }
+    let mut transport = open(&tree, &devices).unwrap();
+    let ids: Vec<_> = transport.ports().iter().map(|port| port.id).collect();
+    ids.iter().for_each(|&id| transport.claim(id, CM).unwrap());
+    // Journals hold it, so it must never change.
+    assert_eq!((ids.len(), ids[0].guid), (2, Guid(0x0284_2afd_8df1_e0ee)));
+
+    fs::rename(tree.path("class/infiniband/vf0"), tree.path("class/infiniband/a")).unwrap();
+    assert_eq!(tree.scan()[0].port.id, ids[0]);
+    tree.set("class/infiniband/a", &[("sys_image_guid", "0002:c903:0000:0002")]);
+    assert_ne!(tree.scan()[0].port.id, ids[0], "another host's");
+}
+
+#[test]
+fn a_representor_has_no_cm_and_a_device_that_cannot_be_read_is_named() {
+    let (tree, devices) = (Tree::new(), Devices::default());
+    tree.roce("good/1", 1, &["umad0"]);
+    tree.roce("switchdev/1", 2, &[]);
+    for (name, guid, part) in [("x", 3, "node_guid"), ("y", 4, "ports/1/state"), ("z", 5, "ports")]
+    {
+        tree.roce(&format!("{name}/1"), guid, &[&format!("umad{guid}")]);
+        tree.remove(&format!("class/infiniband/{name}/{part}"));
+    }
+    let mut transport = open(&tree, &devices).unwrap();
+    let [_, representor, unreadable @ ..] = &transport.ports()[..] else { panic!() };
+    assert_eq!((representor.capabilities, unreadable.len()), (Capabilities::default(), 3));
+    for port in unreadable {
+        let cause = transport.claim(port.id, CM).unwrap_err().to_string();
+        assert!(
+            port.has_cm() && cause.starts_with(&format!("cannot use {port}: its attr")),
+            "{cause}"
+        );
+    }
+}
+
+#[test]
+fn the_kernels_hold_and_its_defaults_are_facts_of_each_port() {
+    let (tree, devices) = (Tree::new(), Devices::default());
+    let [ours, kernels] =
+        [1, 2].map(|n| tree.roce(&format!("rxe{n}/1"), n, &[&format!("umad{n}")]));
+    tree.set("module/ib_cm/holders", &[("rdma_cm", "")]);
+    let mut transport = open(&tree, &devices).unwrap();
+    tree.set_port("rxe2/1", &[("cm_tx_msgs/req", "0")]);
+    let defaults = [("default_roce_tos", "106"), ("default_roce_mode", "IB/RoCE v1")];
+    tree.set("kernel/config/rdma_cm/rxe1/ports/1", &defaults);
+    transport.refresh(Instant::ZERO);
+
+    let facts =
+        |port: &mad_agent::Port| (port.has_kernel_cm, port.default_tos, port.roce_version());
+    let facts: Vec<_> = transport.ports().iter().map(facts).collect();
+    assert_eq!(facts, [(false, 106, GidKind::RoceV1), (true, 0, GidKind::RoceV2)]);
+    assert_eq!(transport.claim(ours, CM), Ok(()));
+    assert!(matches!(transport.claim(kernels, CM), Err(Error::KernelHoldsCm { .. })));
 }
 
 #[test]

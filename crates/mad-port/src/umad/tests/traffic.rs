@@ -87,7 +87,7 @@ fn a_gid_is_followed_by_value_and_an_unknown_index_is_looked_up() {
     // Between the news of a change and the next scan, no index is trusted.
     tree.set_gid("mlx5_0/1", 5, Gid::new(Gid::DEFAULT_PREFIX, Guid(78)));
     tree.set_gid("mlx5_0/1", 2, alias);
-    transport.ports.expect_changes(Instant::ZERO);
+    transport.ports.expect_changes(Instant::ZERO, mad_agent::Namespace::OWN);
     transport.send(Instant::ZERO, &transmit).unwrap();
     assert_eq!(devices.at("umad0").written[0].0.gid_index, 2);
 

@@ -1,19 +1,24 @@
-//! A made-up sysfs.
+//! A made-up sysfs, and made-up network interfaces.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use mad_wire::{Gid, Guid, PortId};
+use mad_agent::Namespace;
+use mad_wire::{Gid, Guid, PKey, PortId};
 use tempfile::TempDir;
 
+use crate::umad::interfaces;
+use crate::umad::netlink::{Link, Namespaces};
 use crate::umad::sysfs::{Found, Sysfs};
 
-pub(in crate::umad) struct Tree(TempDir);
+pub(in crate::umad) struct Tree(TempDir, RefCell<BTreeMap<Namespace, Vec<Link>>>);
 
 impl Tree {
     pub(in crate::umad) fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), RefCell::new([(Namespace::OWN, Vec::new())].into()))
     }
 
     pub(in crate::umad) fn sysfs(&self) -> Sysfs {
@@ -21,7 +26,13 @@ impl Tree {
     }
 
     pub(in crate::umad) fn scan(&self) -> Vec<Found> {
-        self.sysfs().scan(&self.sysfs().names(), &[])
+        let mut all = self.sysfs().scan(&self.sysfs().names(), &[]);
+        interfaces::assign(&mut all, &self.namespaces(), &[]);
+        all
+    }
+
+    pub(in crate::umad) fn namespaces(&self) -> Namespaces {
+        Namespaces::fixed(self.1.borrow().clone())
     }
 
     pub(in crate::umad) fn path(&self, name: &str) -> PathBuf {
@@ -90,7 +101,20 @@ impl Tree {
         self.port(port, guid, "Ethernet")
     }
 
+    /// Adds a GID, and gives its address to our own interface of that name.
     pub(in crate::umad) fn roce_gid(&self, port: &str, index: u8, ip: &str, version: u8, on: &str) {
+        self.change_link(on, |link| link.addresses.push((ip.parse().unwrap(), 24)));
+        self.foreign_gid(port, index, ip, version, on);
+    }
+
+    pub(in crate::umad) fn foreign_gid(
+        &self,
+        port: &str,
+        index: u8,
+        ip: &str,
+        version: u8,
+        on: &str,
+    ) {
         self.set_gid(port, index, ip.parse::<IpAddr>().unwrap().into());
         let kind = if version == 1 { "IB/RoCE v1" } else { "RoCE v2" };
         let (types, ndevs) =
@@ -98,18 +122,38 @@ impl Tree {
         self.set_port(port, &[(&types, kind), (&ndevs, on)]);
     }
 
+    /// Adds an interface to the stack's own namespace.
     pub(in crate::umad) fn ethernet(&self, name: &str, index: u32, mtu: u32) {
-        let folder = format!("class/net/{name}");
-        self.set(&folder, &[("ifindex", &index.to_string()), ("mtu", &mtu.to_string())]);
-        self.set(&folder, &[("type", "1"), ("flags", "0x1003"), ("carrier", "1")]);
-        self.set(&folder, &[("address", "52:54:00:00:00:0a"), ("broadcast", "ff:ff:ff:ff:ff:ff")]);
+        self.add_link(Namespace::OWN, Link { mtu, ..link(name, index) });
     }
 
-    pub(in crate::umad) fn ipoib(&self, name: &str, index: u32, guid: u8, pkey: &str) {
-        self.ethernet(name, index, 2044);
-        let address = format!("80:00:02:08:fe:80{}:{guid:02x}", ":00".repeat(13));
-        let broadcast = format!("00:ff:ff:ff:ff:12:40:1b:{pkey}{}:ff:ff:ff:ff", ":00".repeat(6));
-        let attributes = [("type", "32"), ("address", &address), ("broadcast", &broadcast)];
-        self.set(&format!("class/net/{name}"), &attributes);
+    pub(in crate::umad) fn ipoib(&self, name: &str, index: u32, guid: u8, pkey: u16) {
+        self.add_link(Namespace::OWN, ipoib_link(name, index, guid, pkey));
+    }
+
+    pub(in crate::umad) fn add_link(&self, namespace: Namespace, link: Link) {
+        self.1.borrow_mut().entry(namespace).or_default().push(link);
+    }
+
+    /// Changes the interface of this name in the stack's own namespace, if there is one.
+    pub(in crate::umad) fn change_link(&self, name: &str, change: impl FnOnce(&mut Link)) {
+        let mut links = self.1.borrow_mut();
+        links.entry(Namespace::OWN).or_default().iter_mut().find(|it| it.name == name).map(change);
+    }
+}
+
+/// An Ethernet interface that is up.
+pub(in crate::umad) fn link(name: &str, index: u32) -> Link {
+    let flags = (libc::IFF_UP | libc::IFF_LOWER_UP) as u32;
+    Link { name: name.into(), index, mtu: 1500, flags, ..Link::default() }
+}
+
+pub(in crate::umad) fn ipoib_link(name: &str, index: u32, guid: u8, pkey: u16) -> Link {
+    let address = |gid: Gid| [&[0; 4], &gid.0[..]].concat();
+    Link {
+        hardware_address: address(Gid::new(Gid::DEFAULT_PREFIX, Guid(guid.into()))),
+        broadcast_address: address(format!("ff12:401b:{pkey:x}::ffff:ffff").parse().unwrap()),
+        pkey: Some(PKey(pkey)),
+        ..link(name, index)
     }
 }

@@ -12,10 +12,11 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::{KEYS, PORTS};
+use super::roce;
 use crate::capture::CaptureOptions;
-use crate::input;
 use crate::options::ModeOptions;
 use crate::output::printable;
+use crate::{input, parse};
 
 const DEFAULT_FILE: &str = "/etc/madstack/daemon.toml";
 const MAX_FILE_SIZE: usize = 1 << 20;
@@ -109,6 +110,12 @@ impl Choices {
     }
 
     fn set(&mut self, name: &str, value: &DeValue<'_>) -> Result<()> {
+        if let Some((port, key)) =
+            name.strip_prefix(roce::PREFIX).and_then(|it| it.rsplit_once('.'))
+        {
+            let port = parse::port_choice(port).map_err(anyhow::Error::msg)?;
+            return roce::set(self, port, key, &as_text(value)?);
+        }
         let key = KEYS.iter().find(|key| key.name == name).ok_or_else(|| unknown(name))?;
         let mut read = |value| (key.read)(self, &as_text(value)?);
         match value {
@@ -151,10 +158,12 @@ fn flatten<'a, 'i>(
     values: &mut Vec<(String, &'a Spanned<DeValue<'i>>)>,
 ) {
     for (key, value) in table {
-        let name = format!("{prefix}{}", key.get_ref().to_ascii_lowercase().replace('-', "_"));
+        let (key, is_port) = (key.get_ref().to_ascii_lowercase(), prefix == roce::PREFIX);
+        let name = format!("{prefix}{}", if is_port { key } else { key.replace('-', "_") });
         let prefix = format!("{name}.");
+        let is_known = is_port || KEYS.iter().any(|key| key.name.starts_with(&prefix));
         match value.get_ref() {
-            DeValue::Table(table) if KEYS.iter().any(|key| key.name.starts_with(&prefix)) => {
+            DeValue::Table(table) if is_known => {
                 flatten(&prefix, table, values);
             }
             _ => values.push((name, value)),

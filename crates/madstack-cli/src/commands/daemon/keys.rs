@@ -12,6 +12,7 @@ use madstack::wire::TimeoutExp;
 use madstack::{AddressMap, PortChoice, TimerProfile};
 
 use super::config::Choices;
+use super::roce;
 use crate::{capture, parse};
 
 pub(super) struct Key {
@@ -54,7 +55,10 @@ pub(super) const KEYS: &[Key] = &[
     Key { name: "version", read: |_, text| version(text), show: |_| "1".into() },
     Key {
         name: PORTS,
-        read: |it, text| port(text).map(|port| it.settings.stack.cm_ports.push(port)),
+        read: |it, text| {
+            it.settings.stack.cm_ports.push(parse::port_choice(text).map_err(anyhow::Error::msg)?);
+            Ok(())
+        },
         show: |it| {
             let ports: Vec<_> = it.settings.stack.cm_ports.iter().map(show_port).collect();
             format!("[{}]", ports.join(", "))
@@ -88,6 +92,16 @@ pub(super) const KEYS: &[Key] = &[
             let range = &it.settings.stack.cm.ephemeral_ports;
             format!("\"{}-{}\"", range.start(), range.end())
         },
+    },
+    Key {
+        name: "roce.tos",
+        read: |it, text| roce::set(it, PortChoice::ANY, "tos", text),
+        show: |it| roce::for_all(it, "tos"),
+    },
+    Key {
+        name: "roce.version",
+        read: |it, text| roce::set(it, PortChoice::ANY, "version", text),
+        show: |it| roce::for_all(it, "version"),
     },
     count!("limits.connections", 1, stack.cm.max_connections),
     count!("limits.remembered", 1, stack.cm.max_remembered),
@@ -166,7 +180,8 @@ impl fmt::Display for Choices {
         KEYS.iter().try_for_each(|key| match (key.show)(self) {
             value if value.is_empty() => Ok(()),
             value => writeln!(f, "{} = {value}", key.name),
-        })
+        })?;
+        roce::write_those_for_some(self, f)
     }
 }
 
@@ -175,7 +190,7 @@ fn version(text: &str) -> Result<()> {
     Ok(())
 }
 
-fn number(text: &str, allowed: RangeInclusive<u32>) -> Result<u32> {
+pub(super) fn number(text: &str, allowed: RangeInclusive<u32>) -> Result<u32> {
     let number = parse::number(text).filter(|number| allowed.contains(number));
     number
         .with_context(|| format!("expected a number from {} to {}", allowed.start(), allowed.end()))
@@ -199,16 +214,7 @@ fn range(text: &str) -> Result<RangeInclusive<u16>> {
     range.context("expected the first and the last port, as in \"32768-60999\"")
 }
 
-fn port(text: &str) -> Result<PortChoice> {
-    let (device, port) = text.split_once('/').map_or((text, None), |(it, port)| (it, Some(port)));
-    let port = port.map(|port| number(port, 0..=255).map(|port| port as u8)).transpose();
-    let is_name = !device.is_empty() && !device.trim().contains([' ', ',']);
-    let port = port.ok().filter(|_| is_name);
-    let port = port.context("expected names or node GUIDs, as in [\"mlx5_0\", \"mlx5_1/1\"]")?;
-    Ok(PortChoice::new(Some(device.trim().into()), port))
-}
-
-fn show_port(port: &PortChoice) -> String {
+pub(super) fn show_port(port: &PortChoice) -> String {
     let number = port.number.map(|number| format!("/{number}")).unwrap_or_default();
     quoted(format_args!("{}{number}", port.device.as_deref().unwrap_or_default()))
 }

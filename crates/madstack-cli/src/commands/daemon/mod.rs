@@ -2,6 +2,7 @@
 
 mod config;
 mod keys;
+mod roce;
 mod systemd;
 
 use std::net::SocketAddr;
@@ -21,7 +22,7 @@ use crate::{logging, output, parse};
 
 const EXTRA_HELP: &str = "\
 Examples:
-  # While ib_cm is loaded
+  # On ports that the kernel's ib_cm serves too
   madstack daemon --beside-kernel
   # With no device and no root
   madstack daemon --sim --runtime-dir /tmp/ms
@@ -31,7 +32,8 @@ Exit status: 0 after SIGTERM or SIGINT, 1 if it cannot start or go on, 2 for bad
 /// Run the CM for all programs on this host
 ///
 /// A port's CM has one owner, so programs share it through the daemon. It stays in the foreground,
-/// needs no configuration, and serves every port that has a CM, also those that come later. On
+/// needs no configuration, and serves every port that the kernel's ib_cm does not, also those that
+/// come later. On
 /// SIGTERM or SIGINT it closes no connection: the next daemon takes them over, as it does after a
 /// kill. Flags win over the configuration.
 #[derive(Debug, clap::Args)]

@@ -7,7 +7,7 @@ use madstack::{Cause, PortError, PortState};
 use serde::Serialize;
 
 use self::Level::{Note, Problem};
-use super::host::Host;
+use super::host::{CLAIM_LINK, CLAIM_SETTINGS, Host};
 use crate::inquiry::Silence;
 use crate::output::{cause_and_remedy, printable};
 
@@ -52,12 +52,10 @@ pub(super) fn of(host: &Host) -> Vec<Finding> {
         let labels: Vec<_> = host.ports.iter().map(|it| it.port.to_string()).collect();
         all.push(ok("devices", labels.join(", ")));
         all.extend(modules_and_permissions(host));
-        all.extend(host.ports.iter().map(|it| port_state(host, it)));
+        all.extend(host.ports.iter().filter(|it| it.port.has_cm()).map(|it| port_state(host, it)));
     }
-    all.extend(kernel_cm(host));
-    if host.are_classes_known {
-        all.extend(host.ports.iter().map(|it| cm_class(host, it)));
-    }
+    all.extend(host.ports.iter().filter_map(|it| cm_class(host, it)));
+    all.extend(claims(host));
     all.extend(match &host.config {
         Ok(file) => file.as_ref().map(|file| ok("config", format_args!("{file:?} is valid"))),
         Err(error) => {
@@ -115,32 +113,69 @@ fn port_state(host: &Host, PortStatus { port, .. }: &PortStatus) -> Finding {
     }
 }
 
-fn kernel_cm(host: &Host) -> Option<Finding> {
-    let users = host.kernel_cm_users.as_ref()?;
-    let text = format!("the kernel's ib_cm holds class 0x07; unloading it takes away {users}");
-    Some(match host.is_beside_kernel {
-        true => ok("cm_class", format!("madstack is beside the kernel: {text}")),
-        false => Problem.with("cm_class", text, "unload it, or use --beside-kernel at both ends"),
-    })
-}
-
-fn cm_class(host: &Host, PortStatus { port, refusal, .. }: &PortStatus) -> Finding {
-    let has_usable = host.ports.iter().any(|it| it.refusal.is_none());
-    let Some(cause) = refusal else {
-        let holder = if host.daemon.is_ok() { "is served by the daemon" } else { "is free" };
-        return ok("cm_class", format_args!("{port} {holder}"));
+fn cm_class(host: &Host, status: &PortStatus) -> Option<Finding> {
+    let PortStatus { port, refusal, is_left_out, .. } = status;
+    let fine = |text| Some(ok("cm_class", format_args!("{port} {text}")));
+    let cause = match refusal {
+        _ if !port.has_cm() => return fine("carries no MADs"),
+        None if !host.are_classes_known => return None,
+        None if host.daemon.is_err() => return fine("is free"),
+        None if host.is_beside_kernel => return fine("is served by the daemon, beside the kernel"),
+        None => return fine("is served by the daemon"),
+        Some(_) if *is_left_out && port.has_kernel_cm => return fine("is served by the kernel"),
+        Some(cause) => cause,
     };
-    // From the daemon, some causes come only as text.
-    let message = cause.to_string();
-    let is_by_design = !port.has_cm() || message.contains("the configuration leaves it out");
-    let mut finding = if is_by_design && has_usable { Note } else { Problem }.of("cm_class", cause);
     if let Cause::Port(PortError::KernelHoldsCm { .. }) = cause {
-        let remedy = "unload it; a daemon takes the port within 10 s";
-        finding = Problem.with("cm_class", format_args!("ib_cm holds {port}"), remedy);
-    } else if message.starts_with("another program") && !host.umad_users.is_empty() {
+        let text = format!("the configuration asks for {port}, but the kernel's ib_cm has it");
+        let remedy = format!(
+            "unload ib_cm, which takes away {}; run `madstack claim -- modprobe ib_cm`, and load \
+             the other modules again. Or use --beside-kernel at both ends",
+            host.kernel_cm_users
+        );
+        return Some(Problem.with("cm_class", text, remedy));
+    }
+    let has_usable = host.ports.iter().any(|it| it.refusal.is_none());
+    let mut finding = if *is_left_out && has_usable { Note } else { Problem }.of("cm_class", cause);
+    // From the daemon, this cause comes only as text.
+    if finding.message.starts_with("another program") && !host.umad_users.is_empty() {
         finding.message += &format!(" (with a umad device open: {})", host.umad_users.join(", "));
     }
-    finding
+    Some(finding)
+}
+
+/// Whether madstack has a port, and will have it after the next boot.
+fn claims(host: &Host) -> Vec<Finding> {
+    let (mut all, ports) = (Vec::new(), || host.ports.iter().map(|it| &it.port));
+    for choice in host.wanted.iter().filter(|choice| !ports().any(|port| choice.allows(port))) {
+        let text = format!("the configuration names {choice}, which is not there");
+        all.push(Note.with("claim", text, "compare its name with `madstack ports`"));
+    }
+    let has_kernel_cm = ports().any(|port| port.has_kernel_cm) && !host.is_beside_kernel;
+    let link = format!("`ln -s {CLAIM_SETTINGS} {CLAIM_LINK}`");
+    all.extend(match (host.has_claim_at_boot, host.wanted.is_empty()) {
+        (true, false) => Some(ok("claim", "the configuration's devices are claimed at each boot")),
+        (true, true) => Some(Problem.with(
+            "claim",
+            "a claim is set up for each boot, but the configuration names no `ports`",
+            format_args!("name them in /etc/madstack/daemon.toml, or remove {CLAIM_LINK}"),
+        )),
+        _ if !has_kernel_cm => None,
+        (false, false) => Some(Note.with(
+            "claim",
+            "ib_cm takes every device when it is next loaded",
+            format_args!("run {link}"),
+        )),
+        (false, true) => Some(Note.with(
+            "claim",
+            "madstack can have only the ports that the kernel's ib_cm does not serve",
+            format_args!(
+                "name its devices as `ports` in /etc/madstack/daemon.toml, run {link}, and reboot; \
+                 or use --beside-kernel at both ends. Unloading ib_cm takes away {}",
+                host.kernel_cm_users
+            ),
+        )),
+    });
+    all
 }
 
 fn daemon(status: &Status) -> Vec<Finding> {
@@ -183,7 +218,7 @@ impl Display for Finding {
 
 #[cfg(test)]
 mod tests {
-    use madstack::{GidEntry, Mode, Port};
+    use madstack::{Config, GidEntry, Mode, Port, PortChoice};
 
     use super::*;
 
@@ -196,13 +231,24 @@ mod tests {
             config: Ok(None),
             daemon: Err(Silence::Absent("/run/madstack".into())),
             is_beside_kernel: false,
-            ports: vec![PortStatus::new(port, None)],
+            ports: vec![PortStatus::new(port, None, &Config::default())],
             are_classes_known: true,
             access: Ok(()),
             has_uverbs: true,
-            kernel_cm_users: None,
+            kernel_cm_users: "SRP (`modprobe -r ib_srp ib_cm`)".into(),
+            wanted: Vec::new(),
+            has_claim_at_boot: false,
             umad_users: vec!["ulp\n[7]".into()],
         }
+    }
+
+    fn give_to_kernel(host: &mut Host, wanted: &[&str]) {
+        let (mut port, mut config) = (host.ports[0].port.clone(), Config::default());
+        port.has_kernel_cm = true;
+        config.cm_ports = wanted.iter().map(|&it| PortChoice::new(Some(it.into()), None)).collect();
+        let refusal = PortError::KernelHoldsCm { port: port.to_string(), users: String::new() };
+        host.ports[0] = PortStatus::new(port, Some(refusal.into()), &config);
+        host.wanted = config.cm_ports;
     }
 
     fn problems(change: impl FnOnce(&mut Host)) -> String {
@@ -230,7 +276,8 @@ mod tests {
                 "remedy: run `modprobe ib_umad`",
             ),
             (|it| it.ports[0].port.state = PortState::Init, "remedy: start a subnet manager"),
-            (|it| it.kernel_cm_users = Some("SRP".into()), "takes away SRP"),
+            (|it| give_to_kernel(it, &["mlx5_0"]), "`madstack claim -- modprobe ib_cm`"),
+            (|it| it.has_claim_at_boot = true, "names no `ports`"),
             (|it| it.config = Err("line 3".into()), "the next daemon will not start"),
             (|it| it.daemon = Ok(Status::default()), "remedy: make room"),
         ] {
@@ -241,8 +288,8 @@ mod tests {
     #[test]
     fn what_may_be_intended_is_no_problem() {
         let problems = problems(|host| {
-            (host.kernel_cm_users, host.is_beside_kernel) = (Some("SRP".into()), true);
             host.ports.push(host.ports[0].clone());
+            give_to_kernel(host, &[]);
             host.ports[1].port.state = PortState::Down;
         });
         assert_eq!(problems, "");

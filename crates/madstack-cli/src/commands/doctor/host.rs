@@ -4,13 +4,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use madstack::daemon::{PortStatus, Status};
-use madstack::{Access, Cause, Stack};
+use madstack::{Access, Cause, Port, PortChoice, PortError, Stack};
 use madstack_protocol::RuntimeDir;
 
 use crate::commands::daemon::Choices;
 use crate::inquiry::{self, Silence};
 use crate::options::{FolderOption, ModeOptions};
 use crate::processes;
+
+/// The package's settings for modprobe, and the link that switches them on.
+pub(super) const CLAIM_SETTINGS: &str = "/usr/share/madstack/claim.conf";
+pub(super) const CLAIM_LINK: &str = "/etc/modprobe.d/madstack-claim.conf";
 
 pub(super) struct Host {
     /// The configuration that the next daemon would read, or what is wrong with it.
@@ -24,8 +28,12 @@ pub(super) struct Host {
     /// Whether this user can open a port.
     pub(super) access: Result<(), Cause>,
     pub(super) has_uverbs: bool,
-    /// If `ib_cm` is loaded, what depends on it.
-    pub(super) kernel_cm_users: Option<String>,
+    /// What unloading `ib_cm` would take away, and the command for that.
+    pub(super) kernel_cm_users: String,
+    /// The ports that the configuration names.
+    pub(super) wanted: Vec<PortChoice>,
+    /// Whether modprobe is set to claim those whenever it loads `ib_cm`.
+    pub(super) has_claim_at_boot: bool,
     /// The other processes that have a umad device open, as far as we may see.
     pub(super) umad_users: Vec<String>,
 }
@@ -42,7 +50,7 @@ impl Host {
             own.map_or(wanted.cm.mode.is_beside_kernel(), |_| flags.beside_kernel);
 
         let (daemon, kernel_cm_users) = (inquiry::status(folder), mad_port::kernel_cm_users());
-        let stack = own.cloned().map_or_else(|| Stack::open_with(wanted), Ok);
+        let stack = own.cloned().map_or_else(|| Stack::open_with(wanted.clone()), Ok);
         let stack = stack.map_err(|error| error.kind().clone());
         let (ports, are_classes_known) = match (&daemon, &stack) {
             (Ok(status), _) => {
@@ -50,17 +58,26 @@ impl Host {
                 (status.ports.clone(), true)
             }
             // Only taking a class shows that it is free, and it is given back at once. That would
-            // turn away a daemon that is due, and the kernel logs each try for a class of its own.
-            (Err(Silence::Absent(dir)), Ok(stack))
-                if !is_starting(dir) && (is_beside_kernel || kernel_cm_users.is_none()) =>
-            {
+            // turn away a daemon that is due.
+            (Err(Silence::Absent(dir)), Ok(stack)) if !is_starting(dir) => {
                 let refusal = |id| stack.claim_cm(id).err().map(|error| error.kind().clone());
                 let ports = stack.ports().into_iter().map(|port| (refusal(port.id), port));
-                (ports.map(|(refusal, port)| PortStatus::new(port, refusal)).collect(), true)
+                (
+                    ports.map(|(refusal, port)| PortStatus::new(port, refusal, &wanted)).collect(),
+                    true,
+                )
             }
             _ => {
-                let ports = mad_port::list_ports().unwrap_or_default().into_iter();
-                (ports.map(|port| PortStatus::new(port, None)).collect(), false)
+                let status = |port: Port| {
+                    let (label, users) = (port.to_string(), kernel_cm_users.clone());
+                    let refusal = PortError::KernelHoldsCm { port: label, users };
+                    let is_refused = port.has_kernel_cm && !is_beside_kernel;
+                    PortStatus::new(port, is_refused.then(|| refusal.into()), &wanted)
+                };
+                (
+                    mad_port::list_ports().unwrap_or_default().into_iter().map(status).collect(),
+                    false,
+                )
             }
         };
         let access = stack.map(drop);
@@ -74,6 +91,8 @@ impl Host {
             access,
             has_uverbs: Path::new("/sys/class/infiniband_verbs").exists(),
             kernel_cm_users,
+            wanted: wanted.cm_ports,
+            has_claim_at_boot: Path::new(CLAIM_LINK).exists(),
             umad_users: processes::umad_users([std::process::id(), daemons_pid]),
         }
     }

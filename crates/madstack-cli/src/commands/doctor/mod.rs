@@ -17,7 +17,7 @@ use crate::output;
 
 const EXTRA_HELP: &str = "\
 Examples:
-  # For a host that keeps ib_cm
+  # For ports that the kernel's ib_cm serves too
   madstack doctor --beside-kernel
 
 Exit status: 0 if nothing is in the way, 1 if there is a problem, 2 for bad usage.";

@@ -32,7 +32,7 @@ Examples:
   madstack selftest
   # On both hosts, each naming the other
   madstack selftest 192.0.2.2:7471
-  # The same while ib_cm is loaded
+  # The same on a port that the kernel's ib_cm serves
   madstack selftest 192.0.2.2:7471 --beside-kernel
   # To `rping -s` on that host
   madstack selftest 192.0.2.2:7174 --role connect

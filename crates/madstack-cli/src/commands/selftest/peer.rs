@@ -52,7 +52,7 @@ pub(super) async fn check(suite: &Suite<'_>) -> Vec<Check> {
         "this run speaks on class {:#04x}; run it again {}",
         suite.class.0,
         if is_vendor {
-            "without --beside-kernel, where ib_cm is not loaded"
+            "without --beside-kernel, on a port that the kernel does not serve"
         } else {
             "with --beside-kernel at both ends"
         },

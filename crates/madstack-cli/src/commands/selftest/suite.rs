@@ -53,6 +53,11 @@ impl Suite<'_> {
                     Err(Miss::Failed(format!("it failed {failed}; see there")))
                 }
                 (_, passed) if !passed.is_empty() => Ok(format!("it passed {passed}")),
+                _ if port.has_kernel_cm && !self.class.is_plain_vendor() => {
+                    Err(Miss::Inapplicable(
+                        "the kernel serves it; try it with --beside-kernel at both ends".into(),
+                    ))
+                }
                 _ => Err(check::not_run("no check ran on it; name a peer that it leads to")),
             }
         };

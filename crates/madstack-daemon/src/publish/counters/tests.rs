@@ -13,7 +13,7 @@ fn status(devices: &[(&str, u64)]) -> Status {
         let mut port = Port::default();
         (port.device, port.id) = (name.into(), PortId { guid: Guid(guid), number: 1 });
         status.stats.port_mut(port.id).cm_tx_msgs[MessageKind::Req] = guid;
-        status.ports.push(PortStatus::new(port, None));
+        status.ports.push(PortStatus::new(port, None, &Default::default()));
     }
     status
 }
