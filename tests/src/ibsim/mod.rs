@@ -40,6 +40,7 @@ use tempfile::TempDir;
 
 use self::console::Console;
 pub use self::node::{Node, Program};
+pub(crate) use self::opensm::fetch_opensm;
 use self::roster::Roster;
 use crate::OrPanic;
 

@@ -28,7 +28,7 @@ impl<'a> Node<'a> {
     /// Like [`Self::start_opensm`], with more flags, such as `--lmc 2`.
     #[track_caller]
     pub fn start_opensm_with(&self, flags: &[&str]) -> Program<'a> {
-        let root = fetch().or_panic();
+        let root = fetch_opensm().or_panic();
         let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
         let mut command = self.command(root.join("usr/sbin/opensm"));
         command.env("LD_LIBRARY_PATH", libraries);
@@ -42,7 +42,7 @@ impl<'a> Node<'a> {
     }
 }
 
-fn fetch() -> Result<PathBuf> {
+pub(crate) fn fetch_opensm() -> Result<PathBuf> {
     cache::folder(&cache::name_for("opensm", PACKAGES), |folder| {
         PACKAGES.iter().try_for_each(|package| cache::unpack_package(package, folder))
     })

@@ -6,12 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Guest, Lab};
+use super::{Guest, Lab, infiniband};
 use crate::process::{output, tool};
-use crate::{cache, paths};
+use crate::{cache, ibsim, paths};
 
-const C_PROGRAMS: &[&str] =
-    &["cm-puppet", "rate", "requests", "rmpp-peer", "sidr-peer", "walk-rdmacm"];
+const C_PROGRAMS: &[&str] = &[
+    "cm-peer",
+    "cm-puppet",
+    "probe-host",
+    "rate",
+    "requests",
+    "rmpp-peer",
+    "sidr-peer",
+    "walk-rdmacm",
+];
 const FOLDERS: &[&str] = &["busybox", "dev", "etc", "proc", "root", "run", "sys", "tmp", "usr"];
 
 /// Builds the image in `scratch`, and returns its path.
@@ -29,6 +37,13 @@ pub(super) fn build(
     copy(&sources, &lab_folder)?;
     fs::rename(lab_folder.join("init"), root.join("init"))?;
     copy(&kernel.join("modules"), &lab_folder)?;
+    if lab.is_infiniband {
+        copy(&infiniband::module(kernel)?, &lab_folder.join("modules"))?;
+        fs::write(
+            lab_folder.join("opensm"),
+            ibsim::fetch_opensm()?.as_os_str().as_encoded_bytes(),
+        )?;
+    }
     for program in C_PROGRAMS {
         copy(&compile(&sources, program)?, &lab_folder.join("bin"))?;
     }

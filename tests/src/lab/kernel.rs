@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,14 +15,21 @@ const MODULES: &[&str] = &[
     "8021q",
     "9p",
     "9pnet_virtio",
+    "bonding",
+    "brd",
     "crc32_generic",
     "dummy",
     "ib_cm",
+    "ib_ipoib",
+    "ib_iser",
     "ib_umad",
     "macvlan",
+    "nvme_rdma",
+    "nvmet_rdma",
     "overlay",
     "rdma_rxe",
     "rdma_ucm",
+    "sch_mqprio",
     "sch_netem",
     "tun",
     "veth",
@@ -51,7 +59,7 @@ impl fmt::Display for Kernel {
 }
 
 impl Kernel {
-    /// A folder with `vmlinux` and `modules/`.
+    /// A folder with `vmlinux`, `modules/` and the file `release`.
     pub(super) fn fetch(self) -> Result<PathBuf> {
         cache::folder(&cache::name_for(&format!("vmlinux-{self}"), MODULES), |folder| {
             let tree = folder.join("package");
@@ -60,6 +68,7 @@ impl Kernel {
             let release = release.file_name().unwrap_or_default().to_string_lossy();
             decompress(&tree.join(format!("boot/vmlinuz-{release}")), &folder.join("vmlinux"))?;
             copy_modules(&tree, &release, &folder.join("modules"))?;
+            fs::write(folder.join("release"), &*release)?;
             Ok(fs::remove_dir_all(tree)?)
         })
     }
@@ -116,5 +125,9 @@ fn copy_modules(tree: &Path, release: &str, into: &Path) -> Result<()> {
         }
         fs::write(into.join(format!("{module}.order")), order)?;
     }
-    Ok(())
+    // For the real modprobe in a guest.
+    let base = tempfile::tempdir()?;
+    fs::create_dir_all(base.path().join("lib/modules"))?;
+    symlink(into, base.path().join("lib/modules").join(release))?;
+    output(tool("depmod").arg("-b").arg(base.path()).arg(release)).map(drop)
 }

@@ -13,13 +13,18 @@
 //! | `$SELFLL`, `$PEERLL` | Link-local addresses, to which `%eth0` must be added |
 //! | `meet NAME` | Waits for the other guest's `meet NAME`; fails if its script ends first |
 //! | `kernel-cm`, `no-kernel-cm` | Loads and unloads the kernel's CM |
-//! | `daemon-cm [stop]` | Starts `madstack daemon` in place of any other CM, or ends it |
+//! | `daemon-cm [stop\|claimed]` | Starts `madstack daemon` in place of any other CM, ends it, or starts it beside the kernel's |
 //! | `wait-for-listener PORT` | Waits until this guest's kernel CM listens on the port |
 //! | `wait-for-text FILE TEXT` | Waits until a program has written that, such as `listening` |
 //! | `kernel-counters [DEVICE [PORT]]` | Prints the kernel's four `cm_*` groups as JSON |
 //! | `loss PERCENT` | Drops packets that this guest sends; `loss 0` ends it |
-//! | `load-module NAME...` | Loads `veth`, `macvlan`, `dummy`, `8021q` or `tun` |
-//! | `under-systemd COMMAND...` | Runs it on a host with systemd, dpkg and a `/usr` that can be changed |
+//! | `load-module NAME...` | Loads those in `MODULES` of `kernel.rs`, such as `8021q` or `bonding` |
+//! | `second-device` | Adds `rxe1` on the [second link](Lab::second_link), in 198.51.100.0/24 |
+//! | `nvme-target ADDRESS` | Offers a RAM disk by the kernel's NVMe-oF |
+//! | `start-sm [FLAG...]` | Starts OpenSM on [InfiniBand](Lab::infiniband) |
+//! | `cm-peer listen ADDRESS PORT COUNT`, `cm-peer connect ...` | The kernel's CM with no verbs |
+//! | `probe-host STEP...` | Prints what librdmacm makes of the host's addresses, QoS and changes |
+//! | `under-systemd COMMAND...` | Runs it on a host with systemd, dpkg, modprobe and a `/usr` that can be changed |
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
 //! | `requests accept PORT`, `requests ask ADDRESS PORT COUNT WINDOW` | Count the requests that a listener sees |
@@ -41,6 +46,7 @@
 //! ```
 
 mod image;
+mod infiniband;
 mod kernel;
 mod qemu;
 mod run;
@@ -89,6 +95,8 @@ pub struct Lab {
     timeout: Duration,
     capture: bool,
     is_mostly_idle: bool,
+    links: u8,
+    is_infiniband: bool,
 }
 
 impl Lab {
@@ -113,6 +121,8 @@ impl Lab {
             timeout: Duration::from_secs(600),
             capture: true,
             is_mostly_idle: false,
+            links: 1,
+            is_infiniband: false,
         }
     }
 
@@ -164,6 +174,17 @@ impl Lab {
         Self { is_mostly_idle: true, ..self }
     }
 
+    /// Joins the guests by `eth1` too, for `second-device`.
+    pub fn second_link(self) -> Self {
+        Self { links: 2, ..self }
+    }
+
+    /// Runs guest a alone, on Linux 6.12, with two InfiniBand adapters in place of `rxe0`: `hca_a`
+    /// and `hca_b`, cabled back to back. They carry datagrams, and have no verbs for programs.
+    pub fn infiniband(self) -> Self {
+        Self { is_infiniband: true, capture: false, ..self }
+    }
+
     /// Runs both scripts. Panics, showing both logs, unless both end with status 0.
     #[track_caller]
     pub fn run(&self) -> Run {
@@ -177,6 +198,9 @@ impl Lab {
     /// Runs both scripts, and leaves it to the caller to judge their statuses.
     pub fn try_run(&self) -> Result<Run> {
         let mut run = Run::claim(&self.dir, |name| self.owns_dir || Run::is_own_file(name))?;
+        if self.is_infiniband {
+            std::fs::write(run.path(".b.status"), "0")?;
+        }
         // The guests mostly take turns, so the two of them keep about one CPU busy.
         let cpus = if self.is_mostly_idle { 0 } else { self.cpus as usize };
         let _turn = turns::Turn::wait_for(cpus);

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Guest, Lab, Run, image};
-use crate::paths;
 use crate::process::{Background, tethered, wait_until};
+use crate::{ibsim, paths};
 
-/// The socket that joins the guests. It is relative, since a socket's path has only 108 bytes.
+/// With a number, each socket that joins the guests. It is relative, since a socket's path has only
+/// 108 bytes.
 const LINK: &str = "link";
 /// How long a guest may go on after the other has failed, to finish its log.
 const GRACE: Duration = Duration::from_secs(10);
@@ -19,7 +20,11 @@ const GRACE: Duration = Duration::from_secs(10);
 pub(super) fn run_guests(lab: &Lab, run: &Run) -> Result<bool> {
     let machine = Machine::prepare(lab)?;
     let mut a = Background::start(&mut machine.command(Guest::A, run)?)?;
-    wait_until(lab.timeout, || machine.scratch.path().join(LINK).exists() || a.has_ended());
+    if lab.is_infiniband {
+        return Ok(wait_until(lab.timeout, || run.status(Guest::A).is_some() || a.has_ended()));
+    }
+    let last_link = machine.scratch.path().join(format!("{LINK}{}", lab.links - 1));
+    wait_until(lab.timeout, || last_link.exists() || a.has_ended());
     let mut b = Background::start(&mut machine.command(Guest::B, run)?)?;
 
     let statuses = || Guest::BOTH.map(|guest| run.status(guest));
@@ -49,6 +54,7 @@ impl<'a> Machine<'a> {
             let found = share.canonicalize();
             shares.push(found.with_context(|| format!("cannot share {}", share.display()))?);
         }
+        shares.extend(lab.is_infiniband.then(ibsim::fetch_opensm).transpose()?);
         fs::create_dir_all(paths::programs())?;
         let kernel = lab.kernel.fetch()?;
         let scratch = tempfile::tempdir()?;
@@ -74,13 +80,15 @@ impl<'a> Machine<'a> {
         option("-append", format!("{settings} no_timer_check NAME={guest}"));
 
         let server = if guest == Guest::A { "on" } else { "off" };
-        let link = format!("stream,id=link,server={server},addr.type=unix,addr.path={LINK}");
-        option("-netdev", link);
-        let card = format!("virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{guest}");
-        option("-device", card);
+        for n in 0..self.lab.links {
+            let socket = format!("addr.type=unix,addr.path={LINK}{n}");
+            option("-netdev", format!("stream,id=link{n},server={server},{socket}"));
+            let mac = format!("52:54:00:00:0{n}:0{guest}");
+            option("-device", format!("virtio-net-pci,netdev=link{n},romfile=,mac={mac}"));
+        }
         if guest == Guest::A && self.lab.capture {
             let pcap = escape(&run.pcap());
-            option("-object", format!("filter-dump,id=dump,netdev=link,file={pcap}"));
+            option("-object", format!("filter-dump,id=dump,netdev=link0,file={pcap}"));
         }
 
         let mut share = |tag: &str, folder: &Path, read_only: &str| {

@@ -7,6 +7,8 @@ mod compat;
 mod daemon;
 mod decoder;
 mod harness;
+mod host;
+mod infiniband;
 mod long_loss;
 mod loss;
 mod package;

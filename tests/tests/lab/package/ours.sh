@@ -34,7 +34,7 @@ systemctl preset madstack
 "${nobody[@]}" madstack demo >demo.txt
 
 say with ib_cm, the daemon runs only beside it
-fails madstack doctor >doctor.txt
+madstack doctor >doctor.txt
 grep -q 'modprobe -r' doctor.txt
 fails systemctl start madstack
 systemctl stop madstack
