@@ -43,9 +43,10 @@ impl Claims {
     }
 }
 
-/// Judges a request that came `from` a peer to `port`. `has_route` asks the host's routes.
+/// Judges a request that came `from` a peer to `port`, one of the host's `ports`. `has_route` asks
+/// the host's routes.
 pub(crate) fn check(
-    port: &Port,
+    (port, ports): (&Port, &[Port]),
     from: &Address,
     claims: Claims,
     map: &AddressMap,
@@ -79,7 +80,14 @@ pub(crate) fn check(
         }
     };
     let is_by_gid = stands_for_any(destination) || is_own_gid(destination);
-    let has_destination = |interface: &&Interface| interface.addresses.contains(&destination);
+    let is_by_map = map.gid(destination).is_some_and(|gid| port.find_gid(gid).is_some());
+    // A container cannot take the host's GID or mapped address by giving it to its own interface.
+    let has_destination = |it: &&Interface| {
+        it.addresses.contains(&destination) && (it.namespace.is_own() || !(is_by_gid || is_by_map))
+    };
+    let in_partition = || port.interfaces.iter().filter(|it| it.is_in_partition(claims.pkey));
+    let is_containers_partition =
+        in_partition().map(|it| !it.namespace.is_own()).min() == Some(true);
     let mut owners = port.interfaces.iter().filter(has_destination).peekable();
     let is_owned = owners.peek().is_some();
     ingress.has_valid_addresses = match owners.find(|it| it.is_in_partition(claims.pkey)) {
@@ -87,15 +95,17 @@ pub(crate) fn check(
             (ingress.namespace, ingress.interface) = (owner.namespace, owner.index);
             (owner.namespace.is_own() && is_source_true) || leads_back(ingress)
         }
-        None if is_owned => false,
+        None if is_owned || is_containers_partition => false,
         None if is_by_gid => is_source_true,
         None => {
             // With no IPoIB, only the requester's map may know the two addresses.
-            let is_ours = |gid| port.find_gid(gid).is_some();
-            let is_unchecked =
-                |ip: IpAddr| !port.uses_ipoib && !ip.is_loopback() && map.gid(ip).is_none();
-            (map.gid(destination).is_some_and(is_ours) || is_unchecked(destination))
-                && (is_source_true || is_unchecked(source))
+            let is_unchecked = |ip: IpAddr| {
+                let is_known = |port: &Port| {
+                    port.uses_ipoib || port.interfaces.iter().any(|it| it.addresses.contains(&ip))
+                };
+                !ports.iter().any(is_known) && !ip.is_loopback() && map.gid(ip).is_none()
+            };
+            (is_by_map || is_unchecked(destination)) && (is_source_true || is_unchecked(source))
         }
     };
     ingress
@@ -126,15 +136,16 @@ mod tests {
         port
     }
 
-    /// The namespace that gets a request. Each interface leads to its own /16 alone.
-    fn taker(port: &Port, map: &str, pkey: u16, [from, to]: [&str; 2]) -> Option<Namespace> {
+    /// The namespace that gets a request to the first port. Each interface leads to its own /16 alone.
+    fn taker(ports: &[Port], map: &str, pkey: u16, [from, to]: [&str; 2]) -> Option<Namespace> {
         let addresses = Some((from.parse().unwrap(), to.parse().unwrap()));
         let (service, pkey, gid) = (ServiceId(0), PKey(pkey), PEER.parse().ok());
         let network = |ip: IpAddr| Gid::from(ip).0[..14].to_vec();
         let has_route = |flow: Flow| network(flow.from) == network(flow.to);
         let (claims, map) =
             (Claims { service, pkey, gid, addresses }, AddressMap::parse(map).unwrap());
-        let ingress = check(port, &Address::new(port.id, Lid(2)), claims, &map, has_route);
+        let from = Address::new(ports[0].id, Lid(2));
+        let ingress = check((&ports[0], ports), &from, claims, &map, has_route);
         ingress.has_valid_addresses.then_some(ingress.namespace)
     }
 
@@ -148,10 +159,11 @@ mod tests {
             (0x8005, ["10.0.0.2", "10.5.0.1"], None),
             (0xffff, ["127.0.0.1", "10.0.0.1"], None),
             (0x8005, ["0.0.0.0", "10.5.0.1"], None),
+            (0x8005, ["0.0.0.0", "0.0.0.0"], None),
             // It may be the address of a container that has no client.
             (0xffff, ["10.0.0.2", "10.0.0.9"], None),
         ] {
-            assert_eq!(taker(&infiniband_port(), "", pkey, addresses), expected, "{addresses:?}");
+            assert_eq!(taker(&[infiniband_port()], "", pkey, addresses), expected, "{addresses:?}");
         }
     }
 
@@ -172,7 +184,7 @@ mod tests {
         ] {
             let expected = is_taken.then_some(Namespace::OWN);
             assert_eq!(
-                taker(&infiniband_port(), map, 0xffff, addresses),
+                taker(&[infiniband_port()], map, 0xffff, addresses),
                 expected,
                 "{addresses:?}"
             );
@@ -183,7 +195,22 @@ mod tests {
     fn without_ipoib_a_listener_needs_no_map() {
         let mut port = infiniband_port();
         (port.interfaces, port.uses_ipoib) = (Vec::new(), false);
-        assert_eq!(taker(&port, "", 0xffff, ["10.9.0.2", "10.9.0.1"]), Some(Namespace::OWN));
-        assert_eq!(taker(&port, "10.9.0.2 fe80::c", 0xffff, ["10.9.0.2", "10.9.0.1"]), None);
+        let (mut ports, addresses) = (vec![port], ["10.9.0.2", "10.0.0.1"]);
+        assert_eq!(taker(&ports, "", 0xffff, addresses), Some(Namespace::OWN));
+        assert_eq!(taker(&ports, "10.9.0.2 fe80::c", 0xffff, addresses), None);
+        // The destination is now another port's address, as that of a RoCE port may be.
+        ports.push(infiniband_port());
+        ports[1].uses_ipoib = false;
+        assert_eq!(taker(&ports, "", 0xffff, addresses), None);
+    }
+
+    #[test]
+    fn a_container_cannot_take_the_hosts_gid_or_mapped_address() {
+        for own in ["fe80::a", "10.9.0.1"] {
+            let mut ports = [infiniband_port()];
+            ports[0].interfaces[1].addresses.push(own.parse().unwrap());
+            let by = |pkey| taker(&ports, "10.9.0.1 fe80::a", pkey, [PEER, own]);
+            assert_eq!([0xffff, 0x8005].map(by), [Some(Namespace::OWN), None]);
+        }
     }
 }

@@ -10,6 +10,7 @@ fn each_namespace_has_its_own_addresses_and_ports_also_across_a_restart() {
         ("doctor.txt", "hca_b/1 is served by the kernel"),
         ("red-connects.txt", "pkey 0x8005"),
         ("red-binds-host.err", "no RDMA port has the address 10.0.0.1"),
+        ("kernels-address.err", "the kernel's ib_cm"),
         ("red-to-host.err", "there is no route to 10.0.0.2"),
         ("empty-by-ip.err", "there is no route to 10.0.0.2"),
         ("empty-by-loopback.err", "there is no route to 127.0.0.1"),

@@ -66,8 +66,11 @@ impl Engine {
         PortChoice::ANY.pick(&self.ports, Need::Gsi)?;
         let (namespace, ip) = (self.caller.namespace, bound_ip(service));
         let wanted = self.find_in_ports(|engine| {
-            let ports =
-                engine.ports.iter().filter(|port| port.has_cm() && can_reach(port, namespace, ip));
+            let has_ip = |port: &Port| ip.is_some_and(|ip| has_address(port, namespace, ip));
+            let is_assigned = engine.ports.iter().any(has_ip);
+            let ports = engine.ports.iter().filter(|port| {
+                port.has_cm() && can_reach(port, namespace, ip) && (has_ip(port) || !is_assigned)
+            });
             Some(ports.map(|port| port.id).collect::<Vec<PortId>>()).filter(|all| !all.is_empty())
         });
         let Some(wanted) = wanted else { return ip.map_or(Ok(()), |ip| Err(Cause::NotLocal(ip))) };
@@ -105,13 +108,16 @@ impl Engine {
 
 /// Whether requests for `ip` in a namespace, or for any address there, can come to `port`.
 pub(super) fn can_reach(port: &Port, namespace: Namespace, ip: Option<IpAddr>) -> bool {
-    let has = |ip: IpAddr| port.interfaces_in(namespace).any(|it| it.addresses.contains(&ip));
     match ip {
         None => namespace.is_own() || port.interfaces_in(namespace).next().is_some(),
         Some(ip) if port.is_roce() => port.find_gid_in(namespace, ip.into()).is_some(),
         // On InfiniBand a requester's address map can give the host any address.
-        Some(ip) => namespace.is_own() || has(ip),
+        Some(ip) => namespace.is_own() || has_address(port, namespace, ip),
     }
+}
+
+fn has_address(port: &Port, namespace: Namespace, ip: IpAddr) -> bool {
+    port.interfaces_in(namespace).any(|it| it.addresses.contains(&ip))
 }
 
 fn bound_ip(service: Service) -> Option<IpAddr> {

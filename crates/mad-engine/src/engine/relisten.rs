@@ -91,7 +91,8 @@ impl Engine {
             grh.local =
                 *port.gids.iter().find(|it| (it.index, it.gid) == place).unwrap_or(&grh.local);
         }
-        ingress::check(port, from, claims, &self.address_map, |flow| self.transport.has_route(flow))
+        let has_route = |flow| self.transport.has_route(flow);
+        ingress::check((port, &self.ports), from, claims, &self.address_map, has_route)
     }
 
     /// Hands over the requests whose listener has come, or whose time is up.

@@ -189,9 +189,12 @@ impl Engine {
             (routing.target, routing.source, routing.caller.namespace);
         self.confine(&mut path, namespace)?;
         let is_roce = path.local_gid.kind != GidKind::InfiniBand;
-        let source = match target.source_ip() {
-            Some(chosen) => self.check_source(chosen, &path, namespace)?,
-            None => routed_from.unwrap_or_else(|| self.default_source(&target, &path, namespace)),
+        let source = match (target.source_ip(), routed_from) {
+            (Some(chosen), _) => self.check_source(chosen, &path, namespace)?,
+            (None, Some(routed)) => routed,
+            (None, None) => {
+                self.default_source(&target, &path, namespace).ok_or(Cause::OutsideNamespace)?
+            }
         };
 
         let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
@@ -231,22 +234,23 @@ impl Engine {
         found.ok_or(Cause::NotLocal(ip))
     }
 
-    /// The source address where neither the caller nor an IP route has given one.
-    fn default_source(&self, target: &Target, path: &Path, namespace: Namespace) -> IpAddr {
+    /// The source address where neither the caller nor an IP route has given one. A container must
+    /// have one of its own, or it would pass for the host.
+    fn default_source(&self, target: &Target, path: &Path, namespace: Namespace) -> Option<IpAddr> {
         let own_gid = path.local_gid.gid;
-        let Some(peer) = target.service.socket_addr() else { return own_gid.to_ip() };
+        let Some(peer) = target.service.socket_addr() else { return Some(own_gid.to_ip()) };
         let peer = peer.ip().to_canonical();
         let is_like_peer = |ip: &IpAddr| ip.is_ipv4() == peer.is_ipv4();
-        let named = match namespace.is_own() {
-            // With any other source than its GID, a request by GID or LID would need a route back.
-            _ if peer.is_unspecified() || Gid::from(peer) == path.remote_gid => None,
-            true => self.address_map.address(own_gid, peer),
-            false => self.port(path.port).ok().and_then(|port| {
-                let interfaces =
-                    port.interfaces_in(namespace).filter(|it| it.is_in_partition(path.pkey));
-                interfaces.flat_map(|it| it.addresses.iter().copied()).find(is_like_peer)
-            }),
-        };
-        named.or(Some(own_gid.to_ip()).filter(is_like_peer)).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+        let own = Some(own_gid.to_ip()).filter(is_like_peer);
+        if !namespace.is_own() && path.local_gid.kind == GidKind::InfiniBand {
+            let interfaces = self.port(path.port).ok()?.interfaces_in(namespace);
+            let interfaces = interfaces.filter(|it| it.is_in_partition(path.pkey));
+            return interfaces.flat_map(|it| it.addresses.iter().copied()).find(is_like_peer);
+        }
+        // With any other source than its GID, a request by GID or LID would need a route back.
+        let is_by_gid = peer.is_unspecified() || Gid::from(peer) == path.remote_gid;
+        let mapped = self.address_map.address(own_gid, peer);
+        let mapped = mapped.filter(|_| namespace.is_own() && !is_by_gid);
+        Some(mapped.or(own).unwrap_or(Ipv4Addr::UNSPECIFIED.into()))
     }
 }

@@ -38,6 +38,8 @@ load-module ib_ipoib
 
 for namespace in peer red green empty; do ip netns add $namespace; done
 ip -batch - <<END
+link add link ib1 name ib7 type ipoib pkey 0x8007
+address add 10.7.0.2/24 dev ib7
 link add link ib0 name ib5 netns red type ipoib pkey 0x8005
 link add link ib0 name ib6 netns green type ipoib pkey 0x8006
 link add link ib1 name ib5 netns peer type ipoib pkey 0x8005
@@ -84,6 +86,7 @@ on red madstack ping 127.0.0.1:7000 >/dev/null
 
 echo nobody reaches beyond their namespace
 fails red-binds-host on red madstack listen 10.0.0.1:7001
+fails kernels-address madstack listen 10.7.0.2:7001
 fails red-to-host on red madstack ping 10.0.0.2:7471
 fails empty-by-ip on empty madstack ping 10.0.0.2:7471
 fails empty-by-loopback on empty madstack ping 127.0.0.1:7000

@@ -41,6 +41,14 @@ struct View {
     links: Vec<Link>,
     /// Whether `links` has changed since it was read.
     is_stale: bool,
+    /// Whether it has outgrown the limits. It is not read again, since that would hold others up.
+    is_too_large: bool,
+}
+
+impl View {
+    const fn new(netlink: Result<Netlink, Error>, links: Vec<Link>) -> Self {
+        Self { netlink, udp: None, links, is_stale: false, is_too_large: false }
+    }
 }
 
 #[derive(Debug)]
@@ -50,7 +58,7 @@ impl Namespaces {
     /// The stack's own namespace alone. Its interfaces are read by the first [`Self::refresh`].
     pub(in crate::umad) fn open() -> Self {
         let netlink = (|| Netlink::new(open_netlink()?, open_netlink()?))().map_err(netlink_error);
-        let own = View { netlink, udp: None, links: Vec::new(), is_stale: true };
+        let own = View { is_stale: true, ..View::new(netlink, Vec::new()) };
         Self([(Namespace::OWN, own)].into())
     }
 
@@ -58,7 +66,7 @@ impl Namespaces {
     #[cfg(test)]
     pub(in crate::umad) fn fixed(all: BTreeMap<Namespace, Vec<Link>>) -> Self {
         let netlink = || Err(netlink_error(io::ErrorKind::Unsupported.into()));
-        let view = |links| View { netlink: netlink(), udp: None, links, is_stale: false };
+        let view = |links| View::new(netlink(), links);
         Self(all.into_iter().map(|(id, links)| (id, view(links))).collect())
     }
 
@@ -70,7 +78,7 @@ impl Namespaces {
         let NamespaceSockets { requests, notifications, udp4, udp6 } = sockets;
         let netlink = Netlink::new(requests, notifications).map_err(netlink_error)?;
         let links = read_links(id, &netlink).map_err(netlink_error)?;
-        let view = View { netlink: Ok(netlink), udp: Some((udp4, udp6)), links, is_stale: false };
+        let view = View { udp: Some((udp4, udp6)), ..View::new(Ok(netlink), links) };
         self.0.insert(id, view);
         Ok(())
     }
@@ -104,7 +112,7 @@ impl Namespaces {
     }
 
     pub(in crate::umad) fn mark_stale(&mut self, id: Namespace) {
-        self.0.entry(id).and_modify(|view| view.is_stale = true);
+        self.0.entry(id).and_modify(|view| view.is_stale = !view.is_too_large);
     }
 
     /// Reads the interfaces that have changed, and says whether that may change a port.
@@ -114,6 +122,7 @@ impl Namespaces {
             view.is_stale = false;
             let Ok(netlink) = &view.netlink else { continue };
             let links = read_links(id, netlink).unwrap_or_else(|error| {
+                view.is_too_large = error.kind() == io::ErrorKind::QuotaExceeded;
                 tracing::warn!(namespace = id.0, "{}", netlink_error(error));
                 // A client must not keep interfaces by making its sockets fail.
                 if id.is_own() { view.links.clone() } else { Vec::new() }
@@ -142,6 +151,9 @@ impl Namespaces {
         to: IpAddr,
         interface: u32,
     ) -> Result<Option<Route>, Error> {
+        if self.0.get(&id).is_some_and(|view| view.is_too_large) {
+            return Err(netlink_error(too_large()));
+        }
         self.netlink(id)?.requests.route(from, to, interface).map_err(netlink_error)
     }
 
@@ -181,12 +193,17 @@ fn read_links(id: Namespace, netlink: &Netlink) -> io::Result<Vec<Link>> {
     let links = netlink.requests.links(Some(File::open("/proc/thread-self/ns/net")?.as_fd()))?;
     let addresses: usize = links.iter().map(|link| link.addresses.len()).sum();
     if links.len() > MAX_LINKS || addresses > MAX_ADDRESSES {
-        return Err(io::Error::other(format!(
-            "a client's namespace may have {MAX_LINKS} interfaces and {MAX_ADDRESSES} addresses; \
-             remove some"
-        )));
+        return Err(too_large());
     }
     Ok(links)
+}
+
+fn too_large() -> io::Error {
+    let message = format!(
+        "a client's namespace may have {MAX_LINKS} interfaces and {MAX_ADDRESSES} addresses; remove \
+         some, and start its programs again"
+    );
+    io::Error::new(io::ErrorKind::QuotaExceeded, message)
 }
 
 fn netlink_error(error: io::Error) -> Error {
