@@ -37,6 +37,12 @@ impl<K: Copy + Ord + Hash, S: BuildHasher> Timers<K, S> {
         }
     }
 
+    /// Gives back the memory of deadlines that are gone.
+    pub fn shrink_to_fit(&mut self) {
+        self.by_key.shrink_to_fit();
+        self.by_time.shrink_to_fit();
+    }
+
     fn after_cancel(&mut self, key: K, deadline: Instant) {
         if self.by_key.is_empty() {
             return self.by_time.clear();

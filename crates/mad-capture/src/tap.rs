@@ -9,7 +9,7 @@ use mad_agent::{Address, GidKind, Instant, Namespace, Port, Registration, Transm
 use mad_port::{
     Destination, Error, Flow, Input, IpRoute, NamespaceSockets, Scheduler, Sent, Transport,
 };
-use mad_wire::{Lid, Mad, PKey, PortId};
+use mad_wire::{Lid, Mad, PKey, PortId, Qpn};
 
 use crate::{Capture, Endpoint, Envelope};
 
@@ -153,6 +153,10 @@ impl Transport for Tap {
 
     fn has_route(&mut self, flow: Flow) -> bool {
         self.inner.has_route(flow)
+    }
+
+    fn user_of(&self, port: PortId, qpn: Qpn) -> Option<u32> {
+        self.inner.user_of(port, qpn)
     }
 
     fn add_namespace(&mut self, id: Namespace, sockets: NamespaceSockets) -> Result<(), Error> {

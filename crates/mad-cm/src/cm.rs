@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use mad_agent::{Address, Instant, Namespace, Port, Timers, Transmit};
 use mad_stats::{DropReason, Stats};
-use mad_wire::cm::{Message, MessageKind, Rtu};
+use mad_wire::cm::{Message, MessageKind, PortSpace, Rtu};
 use mad_wire::{CommId, Mad, PortId, ServiceId};
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,7 @@ pub struct Cm {
     pub(crate) timewait: Expiry<CommId>,
     pub(crate) stats: Stats,
     pub(crate) rng: fastrand::Rng,
-    events: VecDeque<Event>,
+    pub(crate) events: VecDeque<Event>,
     pub(crate) last_id: u32,
 }
 
@@ -161,6 +161,12 @@ impl Cm {
             _ => {}
         }
         Ok((self.listeners.add(namespace, service, serves, backlog)?, service))
+    }
+
+    /// The next ephemeral port in turn. It is not held, since nothing is matched by a source port.
+    #[doc(hidden)]
+    pub fn next_source_port(&mut self, of: Namespace, space: PortSpace) -> Option<u16> {
+        self.source_ports.pick(of, space, &self.listeners).ok()
     }
 
     /// Has a listener that served [`Serves::Nothing`] take requests.
@@ -336,6 +342,23 @@ impl Cm {
         }
     }
 
+    /// How many connections are in `state`.
+    #[doc(hidden)]
+    pub const fn count_in(&self, state: State) -> usize {
+        self.connections.counts[state as usize]
+    }
+
+    /// Gives back the memory that a burst has left unused. It takes linear time.
+    pub fn shrink_to_fit(&mut self) {
+        self.connections.shrink_to_fit();
+        self.source_ports.shrink_to_fit();
+        self.memory.shrink_to_fit();
+        self.outbox.shrink_to_fit();
+        self.timers.shrink_to_fit();
+        self.timewait.shrink_to_fit();
+        self.events.shrink_to_fit();
+    }
+
     /// The next ID in turn, so that none is used again for a long time.
     pub(crate) fn fresh_id(&mut self) -> Result<CommId, Error> {
         if self.connections.len() + self.lookups.len() >= self.config.max_connections {
@@ -344,13 +367,17 @@ impl Cm {
         loop {
             self.last_id = self.last_id.wrapping_add(1);
             let id = CommId(self.last_id);
-            if id != CommId(0) && self.state(id).is_none() && !self.lookups.contains(id) {
+            if id != CommId(0) && !self.is_in_use(id) {
                 return Ok(id);
             }
         }
     }
 
+    pub(crate) fn is_in_use(&self, id: CommId) -> bool {
+        self.state(id).is_some() || self.lookups.contains(id)
+    }
+
     pub(crate) fn emit(&mut self, id: CommId, kind: EventKind) {
-        self.events.push_back(Event { id, kind });
+        self.events.push_back(Event { id, kind, summary: None });
     }
 }

@@ -65,6 +65,26 @@ impl fmt::Display for State {
     }
 }
 
+/// What an operator wants to know of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Where it stands.
+    pub state: State,
+    /// The peer, and the local port.
+    pub peer: Address,
+    /// Our source address and port, if we asked for it by IP address.
+    pub source: Option<SocketAddr>,
+    /// Our queue pair, once it is named.
+    pub local_qpn: Option<Qpn>,
+    /// The peer's.
+    pub remote_qpn: Option<Qpn>,
+    /// How many of our messages were repeats.
+    pub repeats: u16,
+    /// Whether it has ended for its user.
+    pub is_closed: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Active { source: Option<(PortSpace, SocketAddr)> },
@@ -134,7 +154,7 @@ pub(crate) struct Connection {
     pub(crate) sent_mra: bool,
     pub(crate) told_closed: bool,
     /// The private data of our RTU, and later of our DREP, for when they must be repeated.
-    pub(crate) last_words: Box<[u8]>,
+    pub(crate) private_data: Box<[u8]>,
 }
 
 impl Connection {
@@ -151,8 +171,8 @@ impl Connection {
         matches!(self.role, Role::Active { .. })
     }
 
-    pub(crate) fn last_words(&self) -> [u8; 224] {
-        padded(&self.last_words)
+    pub(crate) fn private_data(&self) -> [u8; 224] {
+        padded(&self.private_data)
     }
 
     /// A packet may be in the fabric for as long as its sender waits for the acknowledgement.

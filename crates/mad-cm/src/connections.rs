@@ -43,17 +43,38 @@ pub(crate) struct Connections {
     by_remote_id: HashMap<Remote, CommId>,
     /// A hit here, without one above, is a stale connection.
     by_remote_qpn: HashMap<Remote, CommId>,
+    /// How many are in each state.
+    pub(crate) counts: [usize; State::ALL.len()],
 }
 
 impl Connections {
     pub(crate) fn insert(&mut self, connection: Connection) {
         // There are no more records than IDs, which have 32 bits.
         self.by_id.insert(connection.local.id, self.records.vacant_key() as u32);
+        self.counts[connection.state as usize] += 1;
         self.records.insert(connection);
     }
 
     pub(crate) fn remove(&mut self, id: CommId) -> Option<Connection> {
-        self.records.try_remove(self.by_id.remove(&id)? as usize)
+        let connection = self.records.try_remove(self.by_id.remove(&id)? as usize)?;
+        self.counts[connection.state as usize] -= 1;
+        Some(connection)
+    }
+
+    /// Returns the state that it has left.
+    pub(crate) fn set_state(&mut self, id: CommId, state: State) -> Option<(State, &Connection)> {
+        let connection = self.records.get_mut(*self.by_id.get(&id)? as usize)?;
+        let left = std::mem::replace(&mut connection.state, state);
+        self.counts[left as usize] -= 1;
+        self.counts[state as usize] += 1;
+        Some((left, connection))
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.records.compact(|moved, _, to| self.by_id.insert(moved.local.id, to as u32).is_some());
+        self.by_id.shrink_to_fit();
+        self.by_remote_id.shrink_to_fit();
+        self.by_remote_qpn.shrink_to_fit();
     }
 
     pub(crate) fn get(&self, id: CommId) -> Option<&Connection> {

@@ -4,7 +4,7 @@ use mad_agent::{Address, Path};
 use mad_wire::{CommId, Guid, QKey, Qpn, ServiceId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Ece, End, IpEndpoints, ListenerId, PrivateData, QpPath, QpType};
+use crate::{Ece, End, IpEndpoints, ListenerId, PrivateData, QpPath, QpType, Summary};
 
 /// Something that happened to one connection or lookup.
 ///
@@ -18,6 +18,9 @@ pub struct Event {
     pub id: CommId,
     /// What happened.
     pub kind: EventKind,
+    /// How a connection stood when it failed.
+    #[doc(hidden)]
+    pub summary: Option<Box<Summary>>,
 }
 
 /// What happened. See [`Event`].

@@ -44,6 +44,11 @@ impl<K: Copy + Ord + Hash> Expiry<K> {
         self.others.retain(|&Reverse((_, key))| keep(key));
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.in_order.shrink_to_fit();
+        self.others.shrink_to_fit();
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.in_order.len() + self.others.len()
     }

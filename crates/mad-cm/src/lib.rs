@@ -65,6 +65,7 @@ mod params;
 mod private_data;
 mod qp;
 mod saved;
+mod scoped;
 mod service;
 mod source_ports;
 mod state_hash;
@@ -78,14 +79,15 @@ pub use error::Error;
 pub use event::{
     Confirmation, Event, EventKind, Found, LookupRequest, PathProposal, Remote, Request,
 };
-#[doc(hidden)]
-pub use ingress::Ingress;
 pub use listeners::{ListenerId, Serves};
 pub use params::{Connect, Ece, Lookup, Offer, QpType, Route, Timing};
 pub use private_data::PrivateData;
-#[doc(hidden)]
-pub use private_data::check_private_data;
 pub use qp::{Init, QpAttributes, QpPath, Rtr, Rts};
-#[doc(hidden)]
-pub use saved::{Saved, Summary};
 pub use service::{IpEndpoints, Service};
+
+// For madstack's other crates, and no part of the API.
+#[doc(hidden)]
+pub use self::{
+    connection::Summary, exchange::lookup::SavedLookup, ingress::Ingress, memory::SavedAnswer,
+    private_data::check_private_data, saved::Saved, scoped::Scoped,
+};

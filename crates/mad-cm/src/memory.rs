@@ -11,13 +11,15 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use mad_agent::Instant;
 use mad_wire::cm::{CmMessage, Rej, RejReason, Subject};
 use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use crate::expiry::Expiry;
 use crate::private_data::without_padding;
 use crate::state_hash::in_order;
 
 /// The message that may still come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Late {
     /// A REQ with this node GUID and communication ID.
     Req(Guid, CommId),
@@ -28,7 +30,7 @@ pub(crate) enum Late {
 }
 
 /// Tells a repeat from a new request whose sender reuses the ID, as simple ones do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Fingerprint(u64);
 
 impl Fingerprint {
@@ -50,17 +52,23 @@ struct Answer {
     until: Instant,
 }
 
+/// An answer that is owed, for another CM.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedAnswer(Late, Option<Fingerprint>, ByteBuf);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Memory {
     answers: HashMap<Late, Answer>,
     /// An answer that is replaced leaves its entry here, and that counts towards the limit.
     expiry: Expiry<Late>,
     limit: usize,
+    /// The answers that are yet to be saved, if anyone saves them.
+    pub(crate) unsaved: Option<Vec<Late>>,
 }
 
 impl Memory {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { answers: HashMap::new(), expiry: Expiry::new(), limit }
+        Self { answers: HashMap::new(), expiry: Expiry::new(), limit, unsaved: None }
     }
 
     /// Without an `answer`, a late REQ is told that its connection is stale.
@@ -80,6 +88,27 @@ impl Memory {
         if let Some(soonest) = self.next_deadline().filter(|_| self.expiry.len() > self.limit) {
             self.forget_one(soonest);
         }
+    }
+
+    /// Has the answer to `late` saved, since our user has heard of its request.
+    pub(crate) fn save(&mut self, late: Late) {
+        self.unsaved.iter_mut().for_each(|unsaved| unsaved.push(late));
+    }
+
+    pub(crate) fn next_unsaved(&mut self) -> Option<(SavedAnswer, Instant)> {
+        std::iter::from_fn(|| self.unsaved.as_mut()?.pop()).find_map(|late| {
+            let Answer { fingerprint, mad, until } = self.answers.get(&late)?.clone();
+            Some((SavedAnswer(late, fingerprint, ByteBuf::from(mad)), until))
+        })
+    }
+
+    pub(crate) fn restore(&mut self, SavedAnswer(late, print, mad): SavedAnswer, until: Instant) {
+        self.keep(late, print, Mad::from_bytes(&mad).as_ref(), until);
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.answers.shrink_to_fit();
+        self.expiry.shrink_to_fit();
     }
 
     /// The answer that is owed. A fingerprint counts only if both sides have one.

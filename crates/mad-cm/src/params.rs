@@ -212,6 +212,7 @@ pub struct Route {
     /// The path.
     pub path: Path,
     /// The source in the IP CM header. Port 0 asks for an ephemeral one.
+    #[serde(with = "crate::scoped")]
     pub source: SocketAddr,
 }
 

@@ -1,18 +1,18 @@
 //! Carrying connections over to another CM, as a daemon does when it restarts.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use mad_agent::{Address, Instant};
 use mad_wire::cm::{MessageKind, PortSpace};
-use mad_wire::{CommId, Mad, Mtu, PKey, Qpn, ServiceId, TimeoutExp};
+use mad_wire::{CommId, Mad, Mtu, PKey, ServiceId, TimeoutExp};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use crate::connection::{Connection, Role, Side};
 use crate::exchange::migrate::Migration;
-use crate::outbox::{Question, Schedule};
+use crate::outbox::{Outgoing, Schedule};
 use crate::private_data::without_padding;
-use crate::{Cm, ListenerId, QpPath, QpType, State};
+use crate::{Cm, ListenerId, QpPath, QpType, SavedAnswer, Scoped, State, Summary};
 
 /// All that a CM needs to take a connection on.
 // This is stored, by position. Add fields at the end, with `#[serde(default)]`.
@@ -21,7 +21,7 @@ pub struct Saved {
     state: State,
     /// What the requester asked for, on the listener's side.
     served: Option<ServiceId>,
-    source: Option<(PortSpace, SocketAddr)>,
+    source: Option<(PortSpace, Scoped)>,
     sides: (Side, Side),
     peer: Address,
     transport: QpType,
@@ -36,29 +36,10 @@ pub struct Saved {
     repeats: u16,
     sent_mra: bool,
     told_closed: bool,
-    last_words: Box<[u8]>,
+    #[serde(with = "serde_bytes")]
+    private_data: Box<[u8]>,
     /// The REQ, REP or DREQ that awaits its answer, and the time left for that.
-    unanswered: Option<(MessageKind, Box<[u8]>, Duration)>,
-}
-
-/// What an operator wants to know of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Where it stands.
-    pub state: State,
-    /// The peer, and the local port.
-    pub peer: Address,
-    /// Our source address and port, if we asked for it by IP address.
-    pub source: Option<SocketAddr>,
-    /// Our queue pair, once it is named.
-    pub local_qpn: Option<Qpn>,
-    /// The peer's.
-    pub remote_qpn: Option<Qpn>,
-    /// How many of our messages were repeats.
-    pub repeats: u16,
-    /// Whether it has ended for its user.
-    pub is_closed: bool,
+    unanswered: Option<(MessageKind, ByteBuf, Duration)>,
 }
 
 impl Cm {
@@ -78,8 +59,8 @@ impl Cm {
         })
     }
 
-    /// A copy of a connection for [`Self::restore`]. Lookups and proposals of paths are not saved:
-    /// whoever began them can begin them again.
+    /// A copy of a connection for [`Self::restore`]. A proposal of a path is not saved: whoever
+    /// began it can begin it again.
     #[doc(hidden)]
     pub fn save(&self, now: Instant, id: CommId) -> Option<Saved> {
         let this = self.connections.get(id)?;
@@ -91,7 +72,7 @@ impl Cm {
         Some(Saved {
             state: this.state,
             served,
-            source,
+            source: source.map(|(space, address)| (space, Scoped(address))),
             sides: (this.local, this.remote),
             peer: this.peer,
             transport: this.transport,
@@ -106,9 +87,13 @@ impl Cm {
             repeats: this.repeats,
             sent_mra: this.sent_mra,
             told_closed: this.told_closed,
-            last_words: this.last_words.clone(),
-            unanswered: waiting.map(|(question, deadline)| {
-                (question.kind, without_padding(question.mad.as_bytes()).into(), deadline - now)
+            private_data: this.private_data.clone(),
+            unanswered: waiting.map(|(outgoing, deadline)| {
+                (
+                    outgoing.kind,
+                    ByteBuf::from(without_padding(outgoing.mad.as_bytes())),
+                    deadline - now,
+                )
             }),
         })
     }
@@ -119,7 +104,7 @@ impl Cm {
     #[doc(hidden)]
     pub fn restore(&mut self, now: Instant, saved: Saved) -> Option<CommId> {
         let Saved { state, sides: (local, remote), peer, .. } = saved;
-        let id = Some(local.id).filter(|&id| self.state(id).is_none())?;
+        let id = Some(local.id).filter(|&id| !self.is_in_use(id))?;
         let awaited = match state {
             State::ReqSent => Some(MessageKind::Req),
             State::RepSent => Some(MessageKind::Rep),
@@ -133,13 +118,15 @@ impl Cm {
             return None;
         }
         let schedule = Schedule::new(saved.intervals.0, saved.retries);
-        if let Some((space, address)) = saved.source.filter(|_| saved.served.is_none()) {
+        let source = saved.source.map(|(space, address)| (space, address.0));
+        if let Some((space, address)) = source.filter(|_| saved.served.is_none()) {
             self.source_ports.hold((space, address.port()));
         }
         let connection = Connection {
             state,
-            role: saved.served.map_or(Role::Active { source: saved.source }, |service_id| {
-                Role::Passive { listener: ListenerId::default(), service_id }
+            role: saved.served.map_or(Role::Active { source }, |service_id| Role::Passive {
+                listener: ListenerId::default(),
+                service_id,
             }),
             local,
             remote,
@@ -159,7 +146,7 @@ impl Cm {
             repeats: saved.repeats,
             sent_mra: saved.sent_mra,
             told_closed: saved.told_closed,
-            last_words: saved.last_words,
+            private_data: saved.private_data,
         };
         let timewait_ends = now + connection.timewait();
         self.connections.insert(connection);
@@ -179,9 +166,28 @@ impl Cm {
         } else if state == State::Timewait {
             self.timewait.add(id, timewait_ends);
         } else if let Some((kind, mad, left)) = unanswered {
-            self.outbox.ask(now, id, Question { to: peer, kind, mad, schedule }, Some(left));
+            self.outbox.ask(now, id, Outgoing { to: peer, kind, mad, schedule }, Some(left));
         }
         Some(id)
+    }
+
+    /// From now on, [`Self::poll_answer`] gives the REJs and SIDR_REPs that our user has caused.
+    #[doc(hidden)]
+    pub fn save_answers(&mut self) {
+        self.memory.unsaved.get_or_insert_default();
+    }
+
+    /// The next of those, and how long its peer may still repeat the message that it answers.
+    /// A successor that lacked it would take such a repeat for a new request.
+    #[doc(hidden)]
+    pub fn poll_answer(&mut self, now: Instant) -> Option<(SavedAnswer, Duration)> {
+        self.memory.next_unsaved().map(|(answer, until)| (answer, until - now))
+    }
+
+    /// Gives that answer to repeats again, until that time.
+    #[doc(hidden)]
+    pub fn restore_answer(&mut self, answer: SavedAnswer, until: Instant) {
+        self.memory.restore(answer, until);
     }
 
     /// The communication ID that was given out last. They count upwards, and wrap.

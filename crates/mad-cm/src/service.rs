@@ -19,7 +19,7 @@ pub enum Service {
     /// An address and a port. Requests spend 36 bytes of private data on the IP CM header.
     ///
     /// A listener on `0.0.0.0` takes any IPv4 request, and one on `[::]` any of either family.
-    Ip(PortSpace, SocketAddr),
+    Ip(PortSpace, #[serde(with = "crate::scoped")] SocketAddr),
     /// For a listener: a port on every IPv6 address, which leaves it free for IPv4.
     Ipv6Only(PortSpace, u16),
 }
@@ -103,9 +103,11 @@ fn scope(address: SocketAddr) -> u32 {
 #[non_exhaustive]
 pub struct IpEndpoints {
     /// Ours.
+    #[serde(with = "crate::scoped")]
     pub local: SocketAddr,
     /// The peer's. On the listener's side it is what the peer claims. A stack takes the request
     /// only if the host has a route to that address by the interface that the request came by.
+    #[serde(with = "crate::scoped")]
     pub remote: SocketAddr,
 }
 

@@ -89,6 +89,10 @@ impl SourcePorts {
         }
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.users.shrink_to_fit();
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.users.len()
     }

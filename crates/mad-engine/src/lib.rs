@@ -3,9 +3,9 @@
 //! This crate is internal to madstack, and programs link `madstack` instead. Only the types that
 //! `madstack` re-exports, which are those documented here, are stable API.
 //!
-//! An `Engine` has no thread and never waits. Each piece of work that it is given gets a `Key`,
-//! and whatever comes of it is a `Notice` under that key. The library turns keys into handles, and
-//! the daemon passes them over its socket.
+//! An `Engine` has no thread and never waits. Its caller names each piece of work by a `Handle`,
+//! and whatever comes of it is a `Notice` for that handle. The CM's work comes as a `Request` of the
+//! daemon's `protocol`, whether the engine is the program's own or the daemon's.
 //!
 //! ```
 //! use mad_engine::{AddressMap, Target};
@@ -24,9 +24,12 @@ mod config;
 mod decision;
 mod engine;
 mod ingress;
+mod key;
 mod message;
 mod notice;
 mod port_choice;
+#[doc(hidden)]
+pub mod protocol;
 mod roce_defaults;
 mod sa;
 mod target;
@@ -40,12 +43,16 @@ pub use port_choice::PortChoice;
 pub use roce_defaults::RoceDefaults;
 pub use target::Target;
 
+// `madstack::daemon` re-exports these.
+pub use protocol::report::{Entry, Failure, Party, PortStatus, Status};
+
 // For the library and the daemon, and no part of the API.
 #[doc(hidden)]
 pub use self::{
     decision::Decision,
     engine::{Caller, Engine, SavedExchange},
-    notice::{Key, Notice},
+    key::{Handle, Key, SessionId},
+    notice::{Notice, Phase},
     port_choice::Need,
     sa::holding::{Holding, Standing, Upkeep},
     terms::{Arrival, Terms},

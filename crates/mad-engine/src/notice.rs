@@ -1,22 +1,22 @@
 //! What an engine tells its user.
 
-use mad_cm::{Confirmation, End, Found, LookupRequest, PathProposal, QpPath, Route};
+use mad_cm::{Confirmation, End, Found, LookupRequest, PathProposal, QpPath, Route, Service};
 use serde::{Deserialize, Serialize};
 
-use crate::{Arrival, Cause, Message, Terms};
+use crate::protocol::report::Answer;
+use crate::{Arrival, Cause, Handle, Message, Terms};
 
-/// One piece of an engine's work: a listener, a connection, a transaction. Numbers are not reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(pub u64);
-
-/// Something that happened under a [`Key`]. Each key gets exactly one that [`Self::is_last`].
+/// An event of a [`Handle`]. Each handle gets exactly one that [`Self::is_last`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Notice {
-    /// A listener has a request, which goes on under a key of its own.
-    Requested(Key, Box<Arrival>),
-    /// A listener has a lookup, which goes on under a key of its own.
-    LookupRequested(Key, Box<LookupRequest>),
+    /// A listener has its service, with an ephemeral port in place of port 0.
+    #[serde(skip)]
+    Listening(Service),
+    /// A listener has a request, which goes on under a handle of its own.
+    Requested(Handle, Box<Arrival>),
+    /// A listener has a lookup, which goes on under a handle of its own.
+    LookupRequested(Handle, Box<LookupRequest>),
     /// Our request has its route, and is about to leave. Only an engine that
     /// [holds its sends](crate::Engine::hold_sends) says so.
     #[serde(skip)]
@@ -44,6 +44,9 @@ pub enum Notice {
     /// The response to our request, whatever its status. The last notice.
     #[serde(skip)]
     Response(Box<Message>),
+    /// The answer to a question about the daemon. The last notice.
+    #[serde(skip)]
+    Answer(Box<Answer>),
     /// The work failed before any peer knew of it, or a transaction failed. The last notice.
     Failed(Cause),
     /// The work is over: for a connection, its timewait too. The last notice.
@@ -51,8 +54,38 @@ pub enum Notice {
 }
 
 impl Notice {
-    /// Whether the key is forgotten with this.
+    /// Whether the handle is forgotten with this.
     pub const fn is_last(&self) -> bool {
-        matches!(self, Self::Route(_) | Self::Response(_) | Self::Failed(_) | Self::Done)
+        use Notice::{Answer, Done, Failed, Response, Route};
+        matches!(self, Route(_) | Response(_) | Answer(_) | Failed(_) | Done)
     }
+
+    /// The handle of the request or lookup that it brings to a listener.
+    pub const fn arrival(&self) -> Option<Handle> {
+        match self {
+            Self::Requested(handle, _) | Self::LookupRequested(handle, _) => Some(*handle),
+            _ => None,
+        }
+    }
+
+    /// The phase that a connection or a lookup enters with this.
+    pub const fn phase(&self) -> Option<Phase> {
+        match self {
+            Self::Replied(_) => Some(Phase::Replied),
+            Self::Established(_) => Some(Phase::Established),
+            Self::Closed(_) | Self::Found(_) => Some(Phase::Closed),
+            _ => None,
+        }
+    }
+}
+
+/// How far the notices of a connection or a lookup have come. Each phase is entered once at most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is named for its notice")]
+pub enum Phase {
+    #[default]
+    Requested,
+    Replied,
+    Established,
+    Closed,
 }

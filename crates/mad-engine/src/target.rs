@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use mad_agent::Path;
-use mad_cm::Service;
+use mad_cm::{Scoped, Service};
 use mad_port::Destination;
 use mad_wire::cm::PortSpace;
 use mad_wire::{Gid, Lid, PKey, PortId, ServiceId};
@@ -19,7 +19,7 @@ pub struct Target {
     pub(crate) via: Via,
     pub(crate) port: Option<PortId>,
     pub(crate) pkey: Option<PKey>,
-    pub(crate) source: Option<SocketAddr>,
+    source: Option<Scoped>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tos: Option<u8>,
 }
@@ -75,7 +75,7 @@ impl Target {
     /// unspecified address leaves the choice to the route, and port 0 asks for an ephemeral one.
     #[must_use]
     pub const fn with_source(self, source: SocketAddr) -> Self {
-        Self { source: Some(source), ..self }
+        Self { source: Some(Scoped(source)), ..self }
     }
 
     /// Asks for a path with this type of service, as `RDMA_OPTION_ID_TOS` does.
@@ -100,11 +100,14 @@ impl Target {
 
     /// What [`Self::with_source`] was given.
     pub const fn source(&self) -> Option<SocketAddr> {
-        self.source
+        match self.source {
+            Some(Scoped(source)) => Some(source),
+            None => None,
+        }
     }
 
     pub(crate) fn source_ip(&self) -> Option<IpAddr> {
-        self.source.map(|source| source.ip().to_canonical()).filter(|&ip| !stands_for_any(ip))
+        self.source().map(|source| source.ip().to_canonical()).filter(|&ip| !stands_for_any(ip))
     }
 
     /// The service.
@@ -118,6 +121,18 @@ impl Target {
     pub fn mapped_by(self, map: &AddressMap) -> Self {
         let Via::Ip(destination) = self.via else { return self };
         map.gid(destination.ip).map_or(self, |gid| Self { via: Via::Gid(gid), ..self })
+    }
+
+    /// The peer's IP address and port, if that is how the target names it.
+    #[doc(hidden)]
+    pub fn peer(&self) -> Option<SocketAddr> {
+        let address = self.service.socket_addr()?;
+        let is_by_address = match self.via {
+            Via::Ip(_) => true,
+            Via::Path(_) => !address.ip().is_unspecified(),
+            Via::Gid(_) | Via::Lid(_) => false,
+        };
+        is_by_address.then_some(address)
     }
 
     /// The same target for a lookup.

@@ -1,8 +1,6 @@
 //! What a connection's handle needs to know, so that it never has to ask the engine.
 
-use std::net::SocketAddr;
-
-use mad_cm::{Offer, QpAttributes, Remote, Request};
+use mad_cm::{Offer, QpAttributes, Remote, Request, Scoped};
 use serde::{Deserialize, Serialize};
 
 /// A request for a connection, with all that its listener needs to ready a queue pair.
@@ -31,7 +29,7 @@ pub struct Terms {
     /// The attributes of our queue pair.
     pub attributes: QpAttributes,
     /// Our address and the peer's, if the connection was asked for by IP address and port.
-    pub addresses: Option<(SocketAddr, SocketAddr)>,
+    pub addresses: Option<(Scoped, Scoped)>,
 }
 
 impl Terms {
@@ -40,7 +38,7 @@ impl Terms {
         Self {
             remote: arrival.request.remote.clone(),
             attributes: arrival.qp_attributes(offer),
-            addresses: arrival.request.ip.map(|ip| (ip.local, ip.remote)),
+            addresses: arrival.request.ip.map(|ip| (Scoped(ip.local), Scoped(ip.remote))),
         }
     }
 }

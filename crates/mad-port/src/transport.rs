@@ -62,6 +62,12 @@ pub trait Transport: fmt::Debug + Send + 'static {
         true
     }
 
+    /// The user whose process has a queue pair, if the kernel knows of one.
+    #[doc(hidden)]
+    fn user_of(&self, _: PortId, _: mad_wire::Qpn) -> Option<u32> {
+        None
+    }
+
     /// Takes in the interfaces, routes and neighbours of another network namespace.
     #[doc(hidden)]
     fn add_namespace(&mut self, _: Namespace, _: NamespaceSockets) -> Result<(), Error> {

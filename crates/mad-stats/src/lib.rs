@@ -21,6 +21,8 @@ mod counters;
 mod drops;
 mod histogram;
 mod messages;
+#[doc(hidden)]
+pub mod prometheus;
 
 pub use counters::{Counters, Stats};
 pub use drops::{DropCounts, DropReason};

@@ -58,18 +58,18 @@ struct JsonPort {
     lmc: u8,
     width: Option<&'static str>,
     speed: Option<&'static str>,
-    peer: Option<Place>,
+    peer: Option<CableEnd>,
 }
 
 #[derive(PartialEq, Serialize)]
-struct Place {
+struct CableEnd {
     node_guid: Guid,
     port: u8,
 }
 
 impl Topology {
-    fn place(&self, port: PortRef) -> Place {
-        Place { node_guid: self[port.node].guid(), port: port.number }
+    fn place(&self, port: PortRef) -> CableEnd {
+        CableEnd { node_guid: self[port.node].guid(), port: port.number }
     }
 
     fn json_node<'a>(&self, node: &'a Node) -> JsonNode<'a> {
@@ -88,7 +88,7 @@ impl Topology {
 
     fn json_port(&self, node: &Node, number: u8) -> Option<JsonPort> {
         let (port, end_port) = (node.port(number)?, node.end_port(number)?);
-        let place = Place { node_guid: node.guid(), port: number };
+        let place = CableEnd { node_guid: node.guid(), port: number };
         let is_origin = self.origin().is_some_and(|origin| self.place(origin) == place);
         (number == 0 || port.peer.is_some() || is_origin).then(|| JsonPort {
             number,

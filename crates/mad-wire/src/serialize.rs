@@ -1,13 +1,12 @@
 //! Layouts and identifiers as JSON and other serde formats.
 //!
-//! Identifiers of 64 bits are strings, since many JSON readers round numbers above 2^53.
+//! Identifiers of 64 bits are strings, since many JSON readers round numbers above 2^53. In a binary
+//! format a GUID is a number and a GID is bytes, which take a tenth of the time.
 
-use core::fmt::{self, Write};
+use core::fmt;
 use core::marker::PhantomData;
-use core::net::IpAddr;
 use core::str::FromStr;
 
-use arrayvec::ArrayString;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -63,43 +62,67 @@ impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Parsed<T> {
     }
 }
 
-fn as_displayed(text: &mut impl Write, id: &impl fmt::Display) -> fmt::Result {
-    write!(text, "{id}")
+/// Reads the bytes of a GID.
+struct GidBytes;
+
+impl Visitor<'_> for GidBytes {
+    type Value = Gid;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("16 bytes")
+    }
+
+    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Gid, E> {
+        bytes.try_into().map(Gid).map_err(E::custom)
+    }
 }
 
-/// The same text, but several times as fast for IPv4.
-fn as_gid(text: &mut impl Write, gid: &Gid) -> fmt::Result {
-    let IpAddr::V4(address) = gid.to_ip() else { return as_displayed(text, gid) };
-    ["::ffff:", ".", ".", "."].into_iter().zip(address.octets()).try_for_each(|(before, octet)| {
-        text.write_str(before)?;
-        text.write_str(itoa::Buffer::new().format(octet))
-    })
-}
-
-/// Each type, the length of its longest text, and its writer. `collect_str` would allocate in
-/// MessagePack, and the daemon writes some fifty identifiers for each connection.
-macro_rules! as_text {
-    ($($type:ident: $room:literal, $write:ident;)*) => {$(
-        impl Serialize for $type {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                let mut text = ArrayString::<$room>::new();
-                $write(&mut text, self).map_err(serde::ser::Error::custom)?;
-                serializer.serialize_str(&text)
-            }
+impl Serialize for Guid {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(self),
+            false => serializer.serialize_u64(self.0),
         }
-
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_str(Parsed(PhantomData))
-            }
-        }
-    )*};
+    }
 }
 
-as_text! {
-    Guid: 18, as_displayed;
-    Gid: 39, as_gid;
-    DirectedRoute: 253, as_displayed;
+impl<'de> Deserialize<'de> for Guid {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.is_human_readable() {
+            true => deserializer.deserialize_str(Parsed(PhantomData)),
+            false => u64::deserialize(deserializer).map(Self),
+        }
+    }
+}
+
+impl Serialize for Gid {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(self),
+            false => serializer.serialize_bytes(&self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Gid {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.is_human_readable() {
+            true => deserializer.deserialize_str(Parsed(PhantomData)),
+            false => deserializer.deserialize_bytes(GidBytes),
+        }
+    }
+}
+
+impl Serialize for DirectedRoute {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for DirectedRoute {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parsed(PhantomData))
+    }
 }
 
 macro_rules! as_numbers {

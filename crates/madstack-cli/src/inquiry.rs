@@ -6,9 +6,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
+use mad_engine::protocol::RuntimeDir;
 use madstack::daemon::{Daemon, Status};
 use madstack::{Access, Cause, Config, Stack};
-use madstack_protocol::RuntimeDir;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 
 use crate::options::FolderOption;

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use mad_agent::Instant;
 use mad_engine::Engine;
+use mad_engine::protocol::{RuntimeDir, Status};
 use mad_port::{Interest, Reactor, Scheduler, Transport, UmadTransport};
 use mad_sim::Fabric;
-use madstack_protocol::{RuntimeDir, Status};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
@@ -125,7 +125,11 @@ impl Daemon {
         if fabric.is_some() {
             let driven = monitor.clone();
             let driver = move || {
-                let next = driven.with(Hub::turn_and_settle);
+                let next = driven.with(|hub| {
+                    let next = hub.turn();
+                    hub.commit();
+                    next.into_iter().chain(hub.next_commit()).min()
+                });
                 next.map_or(ControlFlow::Break(()), ControlFlow::Continue)
             };
             scheduler.start(Box::new(driver)).map_err(Error::system("start the fabric"))?;
@@ -153,9 +157,9 @@ impl Daemon {
     pub fn run(self) -> Result<(), Error> {
         let mut ready = Vec::new();
         let mut next_tick = self.scheduler.now();
-        let (mut next_turn, mut next_settling) = (Some(next_tick), None);
+        let (mut next_turn, mut next_commit) = (Some(next_tick), None);
         loop {
-            let due = [next_turn, next_settling].into_iter().flatten().fold(next_tick, Ord::min);
+            let due = [next_turn, next_commit].into_iter().flatten().fold(next_tick, Ord::min);
             let has_news = self.reactor.wait_until(Some(self.on_the_reactors_clock(due)));
             ready.clear();
             ready.extend(std::iter::from_fn(|| self.reactor.pop_named()));
@@ -176,13 +180,13 @@ impl Daemon {
                     next_tick = now + TICK;
                     self.watch_listener(Interest::INPUT);
                 }
-                hub.settle();
-                next_settling = hub.next_settling();
+                hub.commit();
+                next_commit = hub.next_commit();
             });
             if let Some((fabric, _)) = &self.fabric {
                 self.follow_the_clock();
                 next_turn = fabric.next_event();
-                next_settling = self.monitor.with(|hub| hub.next_settling()).flatten();
+                next_commit = self.monitor.with(|hub| hub.next_commit()).flatten();
             }
         }
     }

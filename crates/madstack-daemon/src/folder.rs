@@ -5,7 +5,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::{io, process};
 
-use madstack_protocol::RuntimeDir;
+use mad_engine::protocol::RuntimeDir;
 
 use crate::Error;
 

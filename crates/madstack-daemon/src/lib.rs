@@ -24,22 +24,25 @@
 //! running.join().unwrap()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod alarm;
 mod client;
 mod daemon;
+mod entry;
 mod error;
 mod folder;
-#[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub mod fuzzing;
 mod hub;
 mod journal;
+#[allow(unsafe_code, reason = "it maps a file, and calls the C library's allocator")]
+mod memory;
 mod namespace;
 mod privilege;
 mod publish;
 mod settings;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod stepped;
 
 pub use daemon::{Daemon, Monitor};
 pub use error::Error;

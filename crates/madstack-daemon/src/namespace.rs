@@ -4,16 +4,16 @@ use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{Builder, JoinHandle};
 
 use mad_agent::Namespace;
 use mad_port::NamespaceSockets;
+use parking_lot::Mutex;
 use umad_sys::namespace_cookie;
 
-/// With this many threads stuck in closing what clients have passed, no more is taken.
-const MAX_CLOSING: usize = 64;
-
-static CLOSING: AtomicUsize = AtomicUsize::new(0);
+/// With this many threads stuck in closing what a user has passed, no more is taken from that user.
+const MAX_CLOSING: usize = 16;
+static CLOSING: Mutex<Vec<(u32, JoinHandle<()>)>> = Mutex::new(Vec::new());
 
 /// The namespace of the client on an accepted socket, as the kernel tells it.
 pub(crate) fn of(socket: &UnixStream) -> Namespace {
@@ -39,33 +39,40 @@ fn is_listed_here(socket: &UnixStream) -> bool {
 }
 
 /// The descriptors that came with a client's hello.
-#[derive(Debug, Default)]
-pub(crate) struct Passed(pub(crate) Vec<OwnedFd>);
+#[derive(Debug)]
+pub(crate) struct Passed {
+    pub(crate) fds: Vec<OwnedFd>,
+    uid: u32,
+}
 
 impl Passed {
-    pub(crate) fn has_room(&self) -> bool {
-        self.0.is_empty() && CLOSING.load(Ordering::Relaxed) < MAX_CLOSING
+    pub(crate) const fn by(uid: u32) -> Self {
+        Self { fds: Vec::new(), uid }
     }
 
-    pub(crate) fn into_sockets(mut self, namespace: Namespace) -> Option<NamespaceSockets> {
-        NamespaceSockets::take(&mut self.0, namespace)
+    pub(crate) fn has_room(&self) -> bool {
+        let closing =
+            || CLOSING.lock().iter().filter(|it| it.0 == self.uid && !it.1.is_finished()).count();
+        self.fds.is_empty() && closing() < MAX_CLOSING
+    }
+
+    pub(crate) fn take_sockets(&mut self, namespace: Namespace) -> Option<NamespaceSockets> {
+        let mut all = std::mem::replace(self, Self::by(self.uid));
+        NamespaceSockets::take(&mut all.fds, namespace)
     }
 }
 
 /// Closing a file on FUSE, or a socket that lingers, waits for as long as the client likes.
 impl Drop for Passed {
     fn drop(&mut self) {
-        if self.0.is_empty() {
-            return;
-        }
-        let unwanted = std::mem::take(&mut self.0);
-        CLOSING.fetch_add(1, Ordering::Relaxed);
-        let close = move || {
-            drop(unwanted);
-            CLOSING.fetch_sub(1, Ordering::Relaxed);
-        };
-        if std::thread::Builder::new().name("madstack-close".into()).spawn(close).is_err() {
-            CLOSING.fetch_sub(1, Ordering::Relaxed);
+        let unwanted = std::mem::take(&mut self.fds);
+        if !unwanted.is_empty()
+            && let Ok(thread) =
+                Builder::new().name("madstack-close".into()).spawn(|| drop(unwanted))
+        {
+            let mut closing = CLOSING.lock();
+            closing.retain(|(_, thread)| !thread.is_finished());
+            closing.push((self.uid, thread));
         }
     }
 }

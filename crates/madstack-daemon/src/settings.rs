@@ -21,7 +21,7 @@ pub struct Settings {
     /// How long a predecessor's client is waited for while its process lives: 10 minutes by
     /// default. Then its connections are closed.
     pub return_time: Duration,
-    /// How long a client may take over its hello, or over the rest of a frame: 10 s by default.
+    /// How long a client may take over its hello: 10 s by default.
     pub frame_time: Duration,
     /// The file of Prometheus metrics, if not `.metrics.prom`. A relative path starts at the
     /// runtime folder.

@@ -1,173 +1,171 @@
-//! Where a stack's work is done: by its own engine, or for the CM, by the daemon.
+//! A stack's lock, and the drivers that take their turns at it.
+//!
+//! Callers take the same lock, so a MAD or a request leaves on the thread that caused it.
 
-use std::convert::Infallible;
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 use std::time::Duration;
 
-use mad_cm::{Connect, Lookup, Serves, Service};
-use mad_engine::{Cause, Config, Decision, Engine, Key, Target};
-use mad_port::{Scheduler, UmadTransport};
-use madstack_protocol::Request;
+use crossbeam_channel::{Receiver, Sender};
+use mad_agent::Instant;
+use mad_engine::{Cause, Config, Engine, Handle};
+use mad_port::{Scheduler, Transport, UmadTransport};
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::Stack;
-use crate::daemon::Link;
-use crate::driver::Shared;
-use crate::mailbox::Mailbox;
-use crate::ticket::{Home, Ticket};
+use crate::daemon::Session;
+use crate::dispatch::Dispatch;
 
-/// What all clones and handles of a stack share. The driver holds [`Shared`] but not this, so
+/// How long a stack that has lost its last handle goes on sending what its peers are owed.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// What all clones and handles of a stack share. The drivers hold [`Shared`] but not this, so
 /// dropping this means that the last user has gone.
 pub(crate) struct Backend {
-    /// A daemon's client opens the ports only if it wants them for another class.
-    own: OnceLock<Result<Arc<Shared>, Cause>>,
-    daemon: Option<(Link, Config)>,
+    shared: Arc<Shared>,
+    /// The clock, and all waiting: the session's if there is one, and else the engine's.
     pub(crate) scheduler: Arc<dyn Scheduler>,
+    /// The engine's. A daemon's client opens the ports only if it wants them for another class.
+    engine_scheduler: OnceLock<Result<Arc<dyn Scheduler>, Cause>>,
+    /// The settings of a daemon's client.
+    pub(crate) client_config: Option<Config>,
 }
 
+struct Shared {
+    dispatch: Mutex<Dispatch>,
+    /// Handles that were dropped while the lock was taken, for its next holder to close.
+    dropped: (Sender<Handle>, Receiver<Handle>),
+    is_orphaned: AtomicBool,
+}
+
+/// One turn of the engine or the session: when it wants the next, and whether it has more to send.
+type Turn = (Option<Instant>, bool);
+
 impl Backend {
-    pub(crate) fn own(transport: impl mad_port::Transport, config: Config) -> Result<Self, Cause> {
-        let shared = Shared::start(transport, config)?;
-        Ok(Self { scheduler: Arc::clone(&shared.scheduler), own: Ok(shared).into(), daemon: None })
+    fn new(scheduler: Arc<dyn Scheduler>, client_config: Option<Config>) -> Self {
+        let (dispatch, is_orphaned) = Default::default();
+        let shared =
+            Arc::new(Shared { dispatch, dropped: crossbeam_channel::unbounded(), is_orphaned });
+        Self { shared, scheduler, engine_scheduler: OnceLock::new(), client_config }
     }
 
-    pub(crate) fn of_daemon(link: Link, config: Config) -> Self {
-        Self { own: OnceLock::new(), scheduler: link.scheduler(), daemon: Some((link, config)) }
+    pub(crate) fn with_engine(transport: impl Transport, config: Config) -> Result<Self, Cause> {
+        let backend = Self::new(transport.scheduler(), None);
+        backend.engine_scheduler.get_or_init(|| backend.start_engine(transport, config)).clone()?;
+        Ok(backend)
+    }
+
+    pub(crate) fn with_session(session: Session, config: Config) -> Result<Self, Cause> {
+        let backend = Self::new(session.scheduler(), Some(config));
+        backend.with(|it| it.session = Some(session));
+        let mut buffer = vec![0; 64 << 10];
+        let turn = move |it: &mut Dispatch| {
+            let session = it.session.as_mut()?;
+            Some((session.turn(&mut it.handles, &mut buffer), session.has_unsent()))
+        };
+        // Once the socket closes, the daemon does the rest.
+        backend.drive(&backend.scheduler, turn, |it| it.session = None).map(|()| backend)
+    }
+
+    pub(crate) fn open_engine(&self) -> Result<(), Cause> {
+        let config = || self.client_config.clone().unwrap_or_default();
+        let start = || self.start_engine(UmadTransport::open()?, config());
+        self.engine_scheduler.get_or_init(start).as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    fn start_engine(
+        &self,
+        transport: impl Transport,
+        config: Config,
+    ) -> Result<Arc<dyn Scheduler>, Cause> {
+        let scheduler = transport.scheduler();
+        let engine = Box::new(Engine::new(Box::new(transport), config));
+        self.with(|it| it.engine = Some(engine));
+        let turn = |it: &mut Dispatch| it.engine.as_mut().map(|it| (it.turn(), it.is_busy()));
+        self.drive(&scheduler, turn, |it| it.engine = None).map(|()| scheduler)
+    }
+
+    /// Has `scheduler` call `turn` for as long as the stack lives, and then `end`.
+    fn drive(
+        &self,
+        scheduler: &Arc<dyn Scheduler>,
+        mut turn: impl FnMut(&mut Dispatch) -> Option<Turn> + Send + 'static,
+        end: fn(&mut Dispatch),
+    ) -> Result<(), Cause> {
+        let (shared, clock) = (Arc::clone(&self.shared), Arc::clone(scheduler));
+        let (ends_sleeps, mut last_turn) =
+            (Arc::ptr_eq(scheduler, &self.scheduler) || self.client_config.is_none(), None);
+        let driver = move || {
+            let is_orphaned = shared.is_orphaned.load(Ordering::Acquire);
+            shared.finish(shared.dispatch.lock(), |it| {
+                let (next, is_busy) = turn(it).unwrap_or_default();
+                let other = match is_orphaned {
+                    true => Some(*last_turn.get_or_insert(clock.now() + LINGER)),
+                    false => ends_sleeps.then(|| it.end_sleeps(|| clock.now())).flatten(),
+                };
+                if is_orphaned && !(is_busy && Some(clock.now()) < other) {
+                    end(it);
+                    return ControlFlow::Break(());
+                }
+                ControlFlow::Continue(next.into_iter().chain(other).min())
+            })
+        };
+        Ok(scheduler.start(Box::new(driver)).map_err(|error| mad_port::Error::System {
+            action: "start a thread".into(),
+            cause: error.to_string(),
+        })?)
+    }
+
+    /// Works under the lock, and then delivers what came of it.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Dispatch) -> T) -> T {
+        self.shared.finish(self.shared.dispatch.lock(), work)
+    }
+
+    /// Never waits for the lock.
+    pub(crate) fn close(&self, handle: Handle) {
+        match self.shared.dispatch.try_lock() {
+            Some(dispatch) => self.shared.finish(dispatch, |it| it.close(handle)),
+            None => {
+                self.shared.dropped.0.send(handle).expect("we hold the receiver");
+                self.scheduler.wake();
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn finish<T>(
+        &self,
+        mut dispatch: MutexGuard<'_, Dispatch>,
+        work: impl FnOnce(&mut Dispatch) -> T,
+    ) -> T {
+        // These go first: a listener that was dropped must have freed its port.
+        while !self.dropped.1.is_empty()
+            && let Ok(handle) = self.dropped.1.try_recv()
+        {
+            dispatch.close(handle);
+            dispatch.finish();
+        }
+        let result = work(&mut dispatch);
+        dispatch.finish();
+        let woken = std::mem::take(&mut dispatch.handles.woken);
+        drop(dispatch);
+        woken.into_iter().for_each(Waker::wake);
+        result
     }
 }
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        self.own.get().into_iter().flatten().for_each(|shared| shared.orphan());
-    }
-}
-
-/// The stack's own engine.
-impl Stack {
-    pub(crate) fn open_engine(&self) -> Result<&Shared, Cause> {
-        let opened = self.0.own.get_or_init(|| {
-            let config = self.0.daemon.as_ref().map(|(_, config)| config.clone());
-            Shared::start(UmadTransport::open()?, config.unwrap_or_default())
-        });
-        opened.as_deref().map_err(Clone::clone)
-    }
-
-    pub(crate) fn has_engine(&self) -> bool {
-        self.0.own.get().is_some_and(Result::is_ok)
-    }
-
-    pub(crate) fn shared(&self) -> &Shared {
-        self.open_engine().expect("a handle of the engine exists only once that is open")
-    }
-
-    pub(crate) fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
-        self.shared().with(|core| work(&mut core.engine))
-    }
-
-    /// Gives the engine new work, and takes hold of its key.
-    pub(crate) fn begin(&self, work: impl FnOnce(&mut Engine) -> Key) -> Ticket {
-        let Ok(ticket) = self.try_begin(|engine| Ok::<_, Infallible>(work(engine)));
-        ticket
-    }
-
-    pub(crate) fn try_begin<E>(
-        &self,
-        work: impl FnOnce(&mut Engine) -> Result<Key, E>,
-    ) -> Result<Ticket, E> {
-        let opened = self
-            .shared()
-            .with(|core| work(&mut core.engine).map(|key| (key, core.open_mailbox(key))));
-        opened.map(|(key, mailbox)| Ticket {
-            stack: self.clone(),
-            key,
-            mailbox,
-            home: Home::Engine,
-        })
-    }
-}
-
-/// The calls that go to the daemon if there is one.
-impl Stack {
-    pub(crate) fn link(&self) -> Option<&Link> {
-        self.0.daemon.as_ref().map(|(link, _)| link)
-    }
-
-    /// Takes hold of a key of the CM, wherever that runs.
-    pub(crate) fn cm_ticket(&self, (key, mailbox): (Key, Arc<Mailbox>)) -> Ticket {
-        let home = if self.link().is_some() { Home::Daemon } else { Home::Engine };
-        Ticket { stack: self.clone(), key, mailbox, home }
-    }
-
-    pub(crate) fn begin_listen(
-        &self,
-        service: Service,
-        serves: Serves,
-        backlog: usize,
-    ) -> Result<(Ticket, Service), Cause> {
-        let (opened, service) = match self.link() {
-            Some(link) => link.listen(service, serves, backlog)?,
-            None => self.shared().with(|core| {
-                let (key, service) = core.engine.listen(service, serves, backlog)?;
-                Ok::<_, Cause>(((key, core.open_mailbox(key)), service))
-            })?,
-        };
-        Ok((self.cm_ticket(opened), service))
-    }
-
-    pub(crate) fn start_serving(&self, handle: Key, serves: Serves, backlog: usize) {
-        match self.link() {
-            Some(link) => link.say(handle, Request::StartServing { handle, serves, backlog }),
-            None => self.with_engine(|engine| engine.start_serving(handle, serves, backlog)),
+        // The program may open another stack at once.
+        if let Some(dispatch) = self.shared.dispatch.try_lock() {
+            self.shared.finish(dispatch, |it| {
+                it.engine.iter_mut().filter(|it| !it.is_busy()).for_each(|it| it.release_cm());
+            });
         }
-    }
-
-    pub(crate) fn begin_connect(&self, target: Target, connect: Connect) -> Result<Ticket, Cause> {
-        Ok(match self.for_daemon(target) {
-            Some((link, target)) => {
-                // The daemon would end a client whose private data overran the frame.
-                connect.check(target.service())?;
-                let connect = Box::new(connect);
-                self.cm_ticket(link.begin(|handle| Request::Connect { handle, target, connect }))
-            }
-            None => self.begin(|engine| engine.connect(target, connect)),
-        })
-    }
-
-    pub(crate) fn begin_lookup(&self, target: Target, lookup: Lookup) -> Result<Ticket, Cause> {
-        Ok(match self.for_daemon(target) {
-            Some((link, target)) => {
-                lookup.check(target.service())?;
-                self.cm_ticket(link.begin(|handle| Request::Lookup { handle, target, lookup }))
-            }
-            None => self.begin(|engine| engine.lookup(target, lookup)),
-        })
-    }
-
-    pub(crate) fn begin_route(&self, target: Target) -> Ticket {
-        match self.for_daemon(target) {
-            Some((link, target)) => {
-                self.cm_ticket(link.begin(|handle| Request::FindRoute { handle, target }))
-            }
-            None => self.begin(|engine| engine.find_route(target)),
-        }
-    }
-
-    fn for_daemon(&self, target: Target) -> Option<(&Link, Box<Target>)> {
-        let (link, config) = self.0.daemon.as_ref()?;
-        Some((link, Box::new(target.mapped_by(&config.address_map))))
-    }
-
-    /// Passes on a decision that has been checked.
-    pub(crate) fn decide(&self, handle: Key, decision: &Decision) {
-        match self.link() {
-            Some(link) => link.say(handle, Request::Decide { handle, decision: decision.clone() }),
-            None => self.with_engine(|engine| engine.decide(handle, decision)),
-        }
-    }
-
-    pub(crate) fn begin_sleep(&self, duration: Duration) -> Ticket {
-        match self.link() {
-            Some(link) => self.cm_ticket(link.sleep(duration)),
-            None => self.begin(|engine| engine.sleep(duration)),
-        }
+        self.shared.is_orphaned.store(true, Ordering::Release);
+        self.scheduler.wake();
+        self.engine_scheduler.get().into_iter().flatten().for_each(|scheduler| scheduler.wake());
     }
 }

@@ -4,7 +4,6 @@ use std::task::Waker;
 
 use mad_port::HostEvent;
 
-use crate::Stack;
 use crate::mailbox::Woken;
 
 /// The events that have yet to be taken. None is kept until someone has asked.
@@ -25,18 +24,5 @@ impl HostEvents {
     pub(crate) fn take(&mut self, watcher: &Waker) -> Vec<HostEvent> {
         self.watcher = Some(watcher.clone());
         std::mem::take(&mut self.waiting)
-    }
-}
-
-impl Stack {
-    /// The changes since the last call. `watcher` is woken for each later one, and must call again.
-    ///
-    /// This is for our librdmacm, and no part of the API.
-    #[doc(hidden)]
-    pub fn take_host_events(&self, watcher: &Waker) -> Vec<HostEvent> {
-        match self.link() {
-            Some(link) => link.take_host_events(watcher),
-            None => self.shared().with(|core| core.host_events.take(watcher)),
-        }
     }
 }

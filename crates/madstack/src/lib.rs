@@ -66,18 +66,19 @@
 mod backend;
 mod cm;
 pub mod daemon;
-mod driver;
+mod dispatch;
 mod error;
+mod handles;
 mod host_events;
 mod mad;
 mod mailbox;
+mod owned_handle;
 mod pending;
 mod sa;
 mod selector;
-
 mod stack;
-mod ticket;
 pub mod transport;
+mod waits;
 
 pub use cm::{
     Binding, Connection, Incoming, IncomingLookup, Listener, LookupListener, MadeUpQpns, Notifier,

@@ -1,4 +1,4 @@
-//! Where the notices of one key wait for their handle.
+//! Where the notices of one handle wait to be taken.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use mad_cm::{Confirmation, End};
-use mad_engine::{Key, Message, Notice};
+use mad_engine::{Handle, Message, Notice};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
@@ -23,8 +23,8 @@ pub(crate) struct Mailbox(Mutex<Inbox>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Inbox {
-    /// What is taken once. A request for a listener comes with the mailbox of its own key.
-    letters: VecDeque<(Notice, Option<Arc<Mailbox>>)>,
+    /// What is taken once. A request for a listener comes with the mailbox of its own handle.
+    notices: VecDeque<(Notice, Option<Arc<Mailbox>>)>,
     /// How a connection or lookup ended. Any number of callers may ask.
     pub(crate) end: Option<End>,
     /// Whether the last notice has come.
@@ -37,14 +37,14 @@ pub(crate) struct Inbox {
 impl Inbox {
     /// Takes the first notice that is `wanted`.
     pub(crate) fn take(&mut self, wanted: impl Fn(&Notice) -> bool) -> Option<Notice> {
-        let at = self.letters.iter().position(|(notice, _)| wanted(notice))?;
-        self.letters.remove(at).map(|(notice, _)| notice)
+        let at = self.notices.iter().position(|(notice, _)| wanted(notice))?;
+        self.notices.remove(at).map(|(notice, _)| notice)
     }
 
     /// Takes a listener's first request that its sender has not given up.
     pub(crate) fn take_request(&mut self) -> Option<(Notice, Arc<Mailbox>)> {
-        while let Some(letter) = self.letters.pop_front() {
-            if let (notice, Some(mailbox)) = letter
+        while let Some(queued) = self.notices.pop_front() {
+            if let (notice, Some(mailbox)) = queued
                 && mailbox.is_open()
             {
                 return Some((notice, mailbox));
@@ -55,12 +55,12 @@ impl Inbox {
 
     pub(crate) fn has_room_for(&self, request: &Message) -> bool {
         let size = |message: &Message| message.data().map_or(0, <[u8]>::len);
-        let sizes = self.letters.iter().map(|(notice, _)| match notice {
+        let sizes = self.notices.iter().map(|(notice, _)| match notice {
             Notice::Inbound(message) => size(message),
             _ => 0,
         });
         let is_small = size(request) <= mad_wire::Mad::SIZE;
-        self.letters.len() < MAX_INBOUND && (is_small || sizes.sum::<usize>() < MAX_INBOUND_BYTES)
+        self.notices.len() < MAX_INBOUND && (is_small || sizes.sum::<usize>() < MAX_INBOUND_BYTES)
     }
 
     /// Files a notice, and hands over the wakers of those who wait.
@@ -82,28 +82,24 @@ impl Inbox {
                 self.take(|earlier| matches!(earlier, Notice::PathProposed(_)));
             }
             // A request that was given up has left the backlog, so nothing else bounds them.
-            _ if child.is_some() && self.letters.len() > self.prune_at => {
-                self.letters
+            _ if child.is_some() && self.notices.len() > self.prune_at => {
+                self.notices
                     .retain(|(_, child)| child.as_ref().is_none_or(|child| child.is_open()));
-                self.prune_at = 2 * self.letters.len();
+                self.prune_at = 2 * self.notices.len();
             }
             _ => {}
         }
-        if self.letters.is_empty() {
-            self.letters.reserve_exact(1);
+        if self.notices.is_empty() {
+            self.notices.reserve_exact(1);
         }
-        self.letters.push_back((notice, child));
+        self.notices.push_back((notice, child));
     }
 
-    /// Empties a closed listener's queue, and returns the keys of its requests.
-    pub(crate) fn orphans(&mut self) -> Vec<Key> {
-        let is_listeners = self.letters.front().is_some_and(|(_, child)| child.is_some());
+    /// Empties a closed listener's queue, and returns the handles of its requests.
+    pub(crate) fn orphans(&mut self) -> Vec<Handle> {
+        let is_listeners = self.notices.front().is_some_and(|(_, child)| child.is_some());
         let requests = std::iter::from_fn(|| is_listeners.then(|| self.take_request())?);
-        let keys = requests.filter_map(|(notice, _)| match notice {
-            Notice::Requested(key, _) | Notice::LookupRequested(key, _) => Some(key),
-            _ => None,
-        });
-        keys.collect()
+        requests.filter_map(|(notice, _)| notice.arrival()).collect()
     }
 }
 

@@ -6,7 +6,7 @@
 use std::fmt::Debug;
 
 use mad_engine::Notice;
-use madstack_protocol::{BadFrame, Decoder, Request, Response, encode};
+use mad_engine::protocol::{BadFrame, Decoder, Request, Response, encode};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 

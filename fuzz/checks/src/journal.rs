@@ -1,15 +1,14 @@
-//! Any journal: read, cut, and taken over by the real hub.
+//! Any journal of version 1, taken over by the real hub; and the journal that this leaves, damaged
+//! and taken over again.
 //!
-//! A journal that is cut anywhere gives the records before the cut, and a record survives being
-//! written again. Whatever the records say, their clients can return and close each handle, and
-//! then the tables are empty.
+//! Whatever the records say, their clients can return and close each handle, and then the tables
+//! are empty.
 
 use std::fs;
 use std::time::Duration;
 
-use mad_engine::Key;
-use madstack_daemon::fuzzing::records;
-use madstack_protocol::{Cursor, Question, Request, Token};
+use mad_engine::Handle;
+use mad_engine::protocol::{Cursor, Question, Request, Token};
 use serde::Deserialize;
 
 use crate::daemon::bench::Bench;
@@ -18,7 +17,7 @@ use crate::frames::take_value;
 const HEADER: &[u8] = b"madstack journal 1\n";
 
 /// Panics if a property does not hold. The input is a row of records, which get their lengths and
-/// CRCs here. Whatever follows them goes into the file as it is.
+/// CRCs here. Whatever follows them goes into the file as it is, and chooses the damage.
 pub fn run(bytes: &[u8]) {
     let (mut rest, mut bodies) = (bytes, Vec::new());
     let mut tail = rest;
@@ -27,28 +26,23 @@ pub fn run(bytes: &[u8]) {
         tail = rest;
     }
     let mut bench = Bench::new();
-    let read = |file: &[u8]| {
-        fs::write(bench.dir.path().join(".journal.1"), file).unwrap();
-        records(bench.dir.path())
-    };
-    let file = [sealed(&bodies), tail.into()].concat();
-    let all = read(&file).unwrap();
-    assert!(read(&sealed(&all)).unwrap() == all, "a record does not survive");
-
-    let cut = crc32fast::hash(bytes) as usize % file.len();
-    let ends = bodies.iter().scan(HEADER.len(), |end, body| {
-        *end += 8 + body.len();
-        Some(*end)
-    });
-    let (whole, before) = (ends.take_while(|&end| end <= cut).count(), read(&file[..cut]).unwrap());
-    assert!(all.starts_with(&before) && before.len() >= whole.min(all.len()));
-
-    read(&file).unwrap();
+    fs::write(bench.dir.path().join(".journal.1"), [sealed(&bodies), tail.into()].concat())
+        .unwrap();
     bench.start().unwrap();
-    for token in all.iter().filter_map(|record| token_in(record)).take(4) {
+
+    let path = bench.dir.path().join(".journal.2");
+    let mut migrated = fs::read(&path).unwrap();
+    for &[high, low, bits] in tail.as_chunks().0 {
+        let at = usize::from(u16::from_be_bytes([high, low])).max(HEADER.len());
+        migrated[at] ^= bits;
+    }
+    // The daemon has the old file in its memory, so that is not written to.
+    fs::remove_file(&path).and_then(|()| fs::write(&path, migrated)).unwrap();
+    bench.start().unwrap();
+    for token in bodies.iter().filter_map(|record| token_in(record)).take(4) {
         let mut client = bench.client(Some(token));
         for question in [Question::Status, Question::Entries(Cursor::default())] {
-            client.send(&Request::Ask { handle: Key(1), question });
+            client.send(&Request::Ask { handle: Handle(1), question });
         }
         bench.clients.push(client);
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
+use mad_engine::protocol::{Decoder, Request, Response, RuntimeDir, Token, VERSION, encode};
 use madstack::{Access, Config, Offer, PortSpace, Qpn, Service, Stack, Target};
-use madstack_protocol::{Decoder, Request, Response, RuntimeDir, Token, VERSION, encode};
 
 /// Longer than any lab runs.
 const HOLD: Duration = Duration::from_secs(600);

@@ -13,7 +13,7 @@ use super::migrate::Migration;
 use super::{Handled, Seen};
 use crate::connection::{Connection, Role, Side};
 use crate::memory::Late;
-use crate::outbox::{Question, Schedule};
+use crate::outbox::{Outgoing, Schedule};
 use crate::private_data::{check_private_data, fill};
 use crate::{
     Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, QpType, Remote, Route,
@@ -138,10 +138,10 @@ impl Cm {
             repeats: 0,
             sent_mra: false,
             told_closed: false,
-            last_words: Box::default(),
+            private_data: Box::default(),
         });
-        let question = Question::new(primary.address, &req, schedule).with_ece_options(ece.options);
-        self.outbox.ask(now, id, question, timing.deadline);
+        let outgoing = Outgoing::new(primary.address, &req, schedule).with_ece_options(ece.options);
+        self.outbox.ask(now, id, outgoing, timing.deadline);
         Ok(id)
     }
 
@@ -248,7 +248,7 @@ impl Cm {
     ) -> Result<(), Error> {
         check_private_data(MessageKind::Rtu, 0, private_data)?;
         let connection = self.connections.in_state(id, State::RepReceived)?;
-        connection.last_words = private_data.into();
+        connection.private_data = private_data.into();
         self.outbox.confirm(now, id, connection.peer, rtu_of(connection));
         self.become_established(now, id, Confirmation::RtuSent);
         Ok(())
@@ -259,6 +259,6 @@ fn rtu_of(connection: &Connection) -> Mad {
     Rtu::new()
         .set_local_comm_id(connection.local.id)
         .set_remote_comm_id(connection.remote.id)
-        .set_private_data(connection.last_words())
+        .set_private_data(connection.private_data())
         .to_mad()
 }

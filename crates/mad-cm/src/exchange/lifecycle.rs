@@ -6,14 +6,13 @@ use mad_wire::cm::{CmMessage, MessageKind, Rej, RejReason, Subject};
 
 use crate::connection::Role;
 use crate::memory::{Fingerprint, Late};
-use crate::{Cm, Confirmation, End, EventKind, Silence, State};
+use crate::{Cm, Confirmation, End, Event, EventKind, Silence, State};
 
 impl Cm {
     /// The one place where a connection changes state. Leaving a state ends its timer, its
     /// repeats and its place in the backlog.
     pub(crate) fn enter(&mut self, now: Instant, id: CommId, state: State) {
-        let Some(connection) = self.connections.get_mut(id) else { return };
-        let left = std::mem::replace(&mut connection.state, state);
+        let Some((left, connection)) = self.connections.set_state(id, state) else { return };
         if let (State::ReqReceived, Role::Passive { listener, .. }) = (left, connection.role) {
             self.listeners.decided(listener);
         }
@@ -43,7 +42,8 @@ impl Cm {
         let Some(connection) = self.connections.get_mut(id) else { return };
         if !std::mem::replace(&mut connection.told_closed, true) {
             tracing::debug!(%id, peer = %connection.peer, state = %connection.state, "{end}");
-            self.emit(id, EventKind::Closed(end));
+            let summary = if end.is_clean() { None } else { self.summary(id).map(Box::new) };
+            self.events.push_back(Event { id, kind: EventKind::Closed(end), summary });
         }
     }
 
@@ -82,11 +82,15 @@ impl Cm {
                 let late = Late::Req(remote.guid, remote.id);
                 let fingerprint = Fingerprint::of_req(service_id, remote.qpn, remote.psn);
                 self.memory.keep(late, Some(fingerprint), answer.as_ref(), until);
+                if answer.is_some() {
+                    self.memory.save(late);
+                }
             }
             // A requester that never established leaves a listener waiting for the RTU.
             (Role::Active { .. }, Some(rej)) => {
                 let until = until.max(now + connection.peer_schedule.span());
                 self.memory.keep(Late::Rep(id), None, Some(&rej.to_mad()), until);
+                self.memory.save(Late::Rep(id));
             }
             (Role::Active { .. }, None) => {}
         }

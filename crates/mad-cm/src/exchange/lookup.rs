@@ -7,20 +7,22 @@ use std::time::Duration;
 use mad_agent::{Address, Instant};
 use mad_stats::DropReason;
 use mad_wire::cm::{CmMessage, MessageKind, SidrRep, SidrReq, SidrStatus};
-use mad_wire::{CommId, QKey, Qpn, ServiceId};
+use mad_wire::{CommId, Mad, QKey, Qpn, ServiceId};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::{Handled, Seen};
 use crate::listeners::Mismatch;
 use crate::memory::{Fingerprint, Late};
-use crate::outbox::{PeerKey, Question, Schedule};
-use crate::private_data::fill;
+use crate::outbox::{Outgoing, PeerKey, Schedule};
+use crate::private_data::{fill, without_padding};
 use crate::{
     Cm, End, Error, EventKind, Found, Ingress, ListenerId, Lookup, LookupRequest, PrivateData,
     Route, Serves, Service, Timing, wire_path,
 };
 
 /// A SIDR_REQ that has come.
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Copy, Debug, Hash, Serialize, Deserialize)]
 struct Inquiry {
     from: Address,
     request_id: CommId,
@@ -44,6 +46,16 @@ impl Inquiry {
 enum Pending {
     Asked(Address),
     Received(Inquiry, ListenerId),
+}
+
+/// All that a CM needs to take a lookup on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedLookup(CommId, SavedRole);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum SavedRole {
+    Asked { to: Address, mad: ByteBuf, interval: Duration, retries: u8, left: Duration },
+    Received(Inquiry),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -97,8 +109,8 @@ impl Cm {
         self.lookups.by_id.insert(id, Pending::Asked(to));
         // The listener learns nothing of the path, so it could not allow for a longer interval.
         let schedule = lookup.timing.schedule(Duration::ZERO);
-        let question = Question::new(to, &request, schedule);
-        self.outbox.ask(now, id, question, lookup.timing.deadline);
+        let outgoing = Outgoing::new(to, &request, schedule);
+        self.outbox.ask(now, id, outgoing, lookup.timing.deadline);
         Ok(id)
     }
 
@@ -205,6 +217,46 @@ impl Cm {
         self.outbox.reply(inquiry.from, mad);
     }
 
+    /// A copy of a lookup for [`Self::restore_lookup`].
+    #[doc(hidden)]
+    pub fn save_lookup(&self, now: Instant, id: CommId) -> Option<SavedLookup> {
+        let role = match *self.lookups.by_id.get(&id)? {
+            Pending::Received(inquiry, _) => SavedRole::Received(inquiry),
+            Pending::Asked(to) => {
+                let (Outgoing { mad, schedule, .. }, deadline) = self.outbox.waiting(id)?;
+                let (interval, retries) = (schedule.interval(), schedule.retries);
+                let (mad, left) = (ByteBuf::from(without_padding(mad.as_bytes())), deadline - now);
+                SavedRole::Asked { to, mad, interval, retries, left }
+            }
+        };
+        Some(SavedLookup(id, role))
+    }
+
+    /// Takes a saved lookup on under its old ID. `None` if that is in use, or its port has gone.
+    #[doc(hidden)]
+    pub fn restore_lookup(&mut self, now: Instant, saved: SavedLookup) -> Option<CommId> {
+        let SavedLookup(id, role) = saved;
+        let (SavedRole::Asked { to: peer, .. } | SavedRole::Received(Inquiry { from: peer, .. })) =
+            role;
+        if self.is_in_use(id) || !self.ports.contains_key(&peer.port) {
+            return None;
+        }
+        match role {
+            SavedRole::Asked { to, mad, interval, retries, left } => {
+                let (mad, schedule) = (Mad::from_bytes(&mad)?, Schedule::new(interval, retries));
+                self.lookups.by_id.insert(id, Pending::Asked(to));
+                let outgoing = Outgoing { to, kind: MessageKind::SidrReq, mad, schedule };
+                self.outbox.ask(now, id, outgoing, Some(left));
+            }
+            SavedRole::Received(inquiry) => {
+                self.lookups.by_id.insert(id, Pending::Received(inquiry, ListenerId::default()));
+                self.lookups.by_sender.insert(inquiry.key(), id);
+                self.timers.set(id, Inquiry::repeated_until(now));
+            }
+        }
+        Some(id)
+    }
+
     pub(super) fn abandon_lookup(&mut self, now: Instant, id: CommId, end: End) {
         if let Some(&Pending::Received(inquiry, _)) = self.lookups.by_id.get(&id) {
             self.send_sidr_rep(now, &inquiry, SidrRep::new().set_status(SidrStatus::REJECTED));
@@ -217,6 +269,7 @@ impl Cm {
             None => return,
             Some(Pending::Asked(_)) => self.outbox.stop(now, id),
             Some(Pending::Received(inquiry, listener)) => {
+                self.memory.save(inquiry.key());
                 self.lookups.by_sender.remove(&inquiry.key());
                 self.listeners.decided(listener);
                 self.timers.cancel(id);

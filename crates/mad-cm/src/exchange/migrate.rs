@@ -6,7 +6,7 @@ use mad_wire::cm::{Apr, AprStatus, CmMessage, Lap, MessageKind};
 use mad_wire::{CommId, PKey, PortId, TimeoutExp};
 
 use super::{Handled, Seen};
-use crate::outbox::{Question, Schedule};
+use crate::outbox::{Outgoing, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, Confirmation, End, Error, EventKind, PathProposal, PrivateData, QpPath, State, wire_path,
@@ -87,7 +87,7 @@ impl Cm {
                 connection.peer_schedule.interval(),
             ))
             .set_private_data(private_data);
-        self.outbox.ask(now, id, Question::new(peer, &lap, connection.schedule), None);
+        self.outbox.ask(now, id, Outgoing::new(peer, &lap, connection.schedule), None);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use super::{Handled, Seen};
 use crate::connection::{Connection, Role, Side};
 use crate::listeners::{Match, Mismatch};
 use crate::memory::{Fingerprint, Late};
-use crate::outbox::{Question, Schedule};
+use crate::outbox::{Outgoing, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, Confirmation, Ece, Error, EventKind, Ingress, Offer, PrivateData, QpAttributes, QpPath,
@@ -184,7 +184,7 @@ impl Cm {
             repeats: 0,
             sent_mra: false,
             told_closed: false,
-            last_words: Box::default(),
+            private_data: Box::default(),
         });
         self.connections.index(id, &remote);
         self.listeners.admit(listener);
@@ -251,9 +251,9 @@ impl Cm {
                 rep.set_local_qpn(local.qpn).set_srq(offer.srq).set_flow_control(offer.flow_control)
             }
         };
-        let question = Question::new(connection.peer, &rep, connection.schedule);
+        let outgoing = Outgoing::new(connection.peer, &rep, connection.schedule);
         self.enter(now, id, State::RepSent);
-        self.outbox.ask(now, id, question.with_ece_options(ece.options), None);
+        self.outbox.ask(now, id, outgoing.with_ece_options(ece.options), None);
         Ok(())
     }
 

@@ -97,7 +97,7 @@ impl Cm {
             State::Timewait => return Ok(Seen::Before),
             State::DreqReceived => return Err(DropReason::WrongState),
             // The RTU's private data must not come back in a DREP.
-            _ => connection.last_words = Box::default(),
+            _ => connection.private_data = Box::default(),
         }
         let info = ari[..rej.ari_length().into()].into();
         let private_data = PrivateData::new(&rej.private_data());

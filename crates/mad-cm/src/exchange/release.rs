@@ -8,7 +8,7 @@ use mad_wire::cm::{CmMessage, Drep, Dreq, MessageKind, Rej, RejReason};
 use mad_wire::{CommId, Guid, Mad, Qpn};
 
 use super::{Handled, Seen};
-use crate::outbox::Question;
+use crate::outbox::Outgoing;
 use crate::private_data::fill;
 use crate::{Cm, Confirmation, End, Error, PrivateData, State};
 
@@ -38,7 +38,7 @@ impl Cm {
         match connection.state {
             State::Established => self.send_dreq(now, id, area, deadline),
             State::DreqReceived => {
-                connection.last_words = private_data.into();
+                connection.private_data = private_data.into();
                 self.confirm_dreq(now, id);
             }
             State::DreqSent | State::Timewait => {}
@@ -55,21 +55,22 @@ impl Cm {
         deadline: Option<Duration>,
     ) {
         let Some(connection) = self.connections.get_mut(id) else { return };
-        connection.last_words = Box::default();
+        connection.private_data = Box::default();
         let dreq = *Dreq::new()
             .set_local_comm_id(id)
             .set_remote_comm_id(connection.remote.id)
             .set_remote_qpn(connection.remote.qpn)
             .set_private_data(private_data);
-        let question = Question::new(connection.peer, &dreq, connection.schedule);
+        let outgoing = Outgoing::new(connection.peer, &dreq, connection.schedule);
         self.enter(now, id, State::DreqSent);
-        self.outbox.ask(now, id, question, deadline);
+        self.outbox.ask(now, id, outgoing, deadline);
     }
 
     /// Sends the DREP that is owed.
     pub(super) fn confirm_dreq(&mut self, now: Instant, id: CommId) {
         let Some(connection) = self.connections.get(id) else { return };
-        self.outbox.reply(connection.peer, drep(id, connection.remote.id, connection.last_words()));
+        self.outbox
+            .reply(connection.peer, drep(id, connection.remote.id, connection.private_data()));
         self.finish(now, id, End::Disconnected(PrivateData::default()), None);
     }
 
@@ -104,7 +105,7 @@ impl Cm {
         let private_data = PrivateData::new(&dreq.private_data());
         match connection.state {
             state @ (State::RepSent | State::Established) => {
-                connection.last_words = Box::default();
+                connection.private_data = Box::default();
                 if state == State::RepSent {
                     self.become_established(now, id, Confirmation::Implied);
                 }
@@ -118,7 +119,7 @@ impl Cm {
             }
             State::DreqReceived => return Ok(Seen::Before),
             State::Timewait => {
-                self.outbox.reply_again(*from, drep(id, theirs, connection.last_words()));
+                self.outbox.reply_again(*from, drep(id, theirs, connection.private_data()));
                 return Ok(Seen::Before);
             }
             State::ReqSent | State::ReqReceived | State::RepReceived => {

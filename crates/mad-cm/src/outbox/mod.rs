@@ -21,12 +21,12 @@ use mad_agent::{Address, Instant, Transmit};
 use mad_wire::cm::CmMessage;
 use mad_wire::{CommId, Mad, PortId};
 
-use self::pacer::{Pacer, Place};
+use self::pacer::{Pacer, WindowSlot};
 use self::peers::PeerId;
 pub(crate) use self::peers::PeerKey;
 pub(crate) use self::repeats::Timeout;
 pub(crate) use self::schedule::Schedule;
-pub(crate) use self::unanswered::Question;
+pub(crate) use self::unanswered::Outgoing;
 use self::unanswered::Unanswered;
 use crate::cm::IdTimers;
 use crate::expiry::Expiry;
@@ -51,7 +51,7 @@ pub(crate) struct Outbox {
     last_tid: u32,
 }
 
-impl Question {
+impl Outgoing {
     pub(crate) fn new<M: CmMessage>(to: Address, message: &M, schedule: Schedule) -> Self {
         Self { to, kind: M::KIND, mad: message.to_mad(), schedule }
     }
@@ -81,6 +81,15 @@ impl Outbox {
         }
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.replies.shrink_to_fit();
+        self.requests.shrink_to_fit();
+        self.unanswered.shrink_to_fit();
+        self.timers.shrink_to_fit();
+        self.delayed.shrink_to_fit();
+        self.delays.shrink_to_fit();
+    }
+
     pub(crate) const fn queue_as(&mut self, caller: u64) {
         self.pacer.caller = caller;
     }
@@ -107,18 +116,18 @@ impl Outbox {
         &mut self,
         now: Instant,
         id: CommId,
-        question: Question,
+        outgoing: Outgoing,
         deadline: Option<Duration>,
     ) {
-        let peer = self.pacer.peers.hold(now, &question.to);
+        let peer = self.pacer.peers.hold(now, &outgoing.to);
         let deadline = now + deadline.unwrap_or(self.default_deadline);
-        let mut entry = Unanswered::new(now, question, peer, deadline);
+        let mut entry = Unanswered::new(now, outgoing, peer, deadline);
         if entry.is_request() {
             entry.place = self.pacer.enter(peer, id);
         }
         let place = entry.place;
         self.unanswered.insert(id, entry);
-        if let Place::InLine(_) = place {
+        if let WindowSlot::InLine(_) = place {
             self.timers.set(id, deadline);
             self.fill_windows(now, peer);
         } else {
@@ -127,8 +136,8 @@ impl Outbox {
     }
 
     /// The message that `id` waits on, and its deadline.
-    pub(crate) fn waiting(&self, id: CommId) -> Option<(&Question, Instant)> {
-        self.unanswered.get(&id).map(|entry| (&entry.question, entry.deadline))
+    pub(crate) fn waiting(&self, id: CommId) -> Option<(&Outgoing, Instant)> {
+        self.unanswered.get(&id).map(|entry| (&entry.outgoing, entry.deadline))
     }
 
     /// Whether the message that `id` waits on has gone out yet.
@@ -164,7 +173,7 @@ impl Outbox {
 
     /// Sends any further repeats of the message that `id` waits on by another path.
     pub(crate) fn reroute(&mut self, id: CommId, to: Address) {
-        self.unanswered.entry(id).and_modify(|entry| entry.question.to = to);
+        self.unanswered.entry(id).and_modify(|entry| entry.outgoing.to = to);
     }
 
     /// Throws away what was about to leave by a port that has gone.
@@ -183,7 +192,7 @@ impl Outbox {
     }
 
     /// Sends a message that has got its place, or needs none.
-    fn launch(&mut self, now: Instant, id: CommId, place: Place) {
+    fn launch(&mut self, now: Instant, id: CommId, place: WindowSlot) {
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
         entry.place = place;
         if now < entry.deadline {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use mad_agent::{Address, Instant};
 use mad_wire::{CommId, PortId};
 
-use super::line::Ticket;
+use super::line::QueuePosition;
 use super::peers::{Peer, PeerId, Peers};
 use super::responsiveness::Answered;
 use super::window::Window;
@@ -24,9 +24,9 @@ const MAX_RTU_DELAY: Duration = Duration::from_secs(3);
 
 /// What a message holds in the pacer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Place {
+pub(super) enum WindowSlot {
     None,
-    InLine(Ticket),
+    InLine(QueuePosition),
     InPeerWindow,
     InBothWindows,
 }
@@ -82,30 +82,30 @@ impl Pacer {
     }
 
     /// A place in the windows for a new request, or else one in the line.
-    pub(super) fn enter(&mut self, to: PeerId, id: CommId) -> Place {
+    pub(super) fn enter(&mut self, to: PeerId, id: CommId) -> WindowSlot {
         let caller = self.caller;
         let (peer, port) = self.peer_and_port(to);
         // Whoever waits has no room, so with room nobody is passed.
         if peer.window.has_room() && port.window.has_room() {
             peer.window.taken += 1;
             port.window.taken += 1;
-            return Place::InBothWindows;
+            return WindowSlot::InBothWindows;
         }
-        Place::InLine(peer.line.join(id, caller))
+        WindowSlot::InLine(peer.line.join(id, caller))
     }
 
-    pub(super) fn leave(&mut self, to: PeerId, place: &mut Place) {
+    pub(super) fn leave(&mut self, to: PeerId, place: &mut WindowSlot) {
         self.leave_port_window(to, place);
-        match std::mem::replace(place, Place::None) {
-            Place::InLine(ticket) => drop(self.peers[to].line.leave(ticket)),
-            Place::InPeerWindow => self.peers[to].window.taken -= 1,
-            Place::None | Place::InBothWindows => {}
+        match std::mem::replace(place, WindowSlot::None) {
+            WindowSlot::InLine(ticket) => drop(self.peers[to].line.leave(ticket)),
+            WindowSlot::InPeerWindow => self.peers[to].window.taken -= 1,
+            WindowSlot::None | WindowSlot::InBothWindows => {}
         }
     }
 
-    pub(super) fn leave_port_window(&mut self, to: PeerId, place: &mut Place) {
-        if *place == Place::InBothWindows {
-            *place = Place::InPeerWindow;
+    pub(super) fn leave_port_window(&mut self, to: PeerId, place: &mut WindowSlot) {
+        if *place == WindowSlot::InBothWindows {
+            *place = WindowSlot::InPeerWindow;
             self.peer_and_port(to).1.window.taken -= 1;
         }
     }
@@ -124,14 +124,14 @@ impl Pacer {
 
     /// The next request that may go, to this peer or to another on its port. After any change for
     /// the peer, call this until it gives `None`.
-    pub(super) fn admit(&mut self, changed: PeerId) -> Option<(CommId, Place)> {
+    pub(super) fn admit(&mut self, changed: PeerId) -> Option<(CommId, WindowSlot)> {
         let peer = &mut self.peers[changed];
         let port = self.ports.get_mut(&peer.port())?;
         if can_send(peer) {
             // No answer is likely, so the port's places are left to the living.
             if peer.responsiveness.is_silent() {
                 peer.window.taken += 1;
-                return Some((peer.line.pop()?, Place::InPeerWindow));
+                return Some((peer.line.pop()?, WindowSlot::InPeerWindow));
             }
             if !std::mem::replace(&mut peer.awaits_port, true) {
                 port.queue.push_back(changed);
@@ -145,7 +145,7 @@ impl Pacer {
                 port.queue.push_back(next);
                 peer.window.taken += 1;
                 port.window.taken += 1;
-                return Some((peer.line.pop()?, Place::InBothWindows));
+                return Some((peer.line.pop()?, WindowSlot::InBothWindows));
             }
         }
         None

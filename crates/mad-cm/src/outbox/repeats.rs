@@ -30,7 +30,7 @@ impl Outbox {
     /// Spends one of the message's tries.
     pub(super) fn try_now(&mut self, now: Instant, id: CommId) {
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
-        let (kind, schedule) = (entry.question.kind, entry.question.schedule);
+        let (kind, schedule) = (entry.outgoing.kind, entry.outgoing.schedule);
         let wait = match self.profile {
             TimerProfile::Adaptive => {
                 jittered(schedule.interval(), 16, self.jitter_seed, (id, entry.tries))
@@ -76,7 +76,7 @@ impl Outbox {
         if entry.tries <= entry.mra.map_or(0, |(of_try, _)| of_try) {
             return false;
         }
-        let until = now + time.max(entry.question.schedule.interval());
+        let until = now + time.max(entry.outgoing.schedule.interval());
         // Without the early repeat there would have been no MRA yet, so the second try keeps its
         // time. Otherwise a busy moment and a lost RTU together would cost a minute.
         if entry.tries > 1 || entry.early_repeats == 0 {
@@ -101,7 +101,7 @@ impl Outbox {
         let entry = self.unanswered.get_mut(&id)?;
         let peer = entry.peer;
         let is_out_of_tries =
-            entry.next_try <= now && entry.tries > entry.question.schedule.retries;
+            entry.next_try <= now && entry.tries > entry.outgoing.schedule.retries;
         if is_out_of_tries && let Some((_, asked_for)) = entry.mra {
             entry.next_try = entry.next_try.max(asked_for);
         }
@@ -142,10 +142,10 @@ impl Outbox {
     fn give_up(&mut self, now: Instant, id: CommId) -> Option<Timeout> {
         self.send_delayed(id);
         let entry = self.unanswered.get_mut(&id)?;
-        if (entry.question.kind, entry.tries) == (MessageKind::Dreq, 0) {
+        if (entry.outgoing.kind, entry.tries) == (MessageKind::Dreq, 0) {
             // Its turn never came. Unless it leaves now, the peer keeps the connection for ever.
             self.requests.push_back(entry.copy(now, entry.serial));
         }
-        Some(Timeout::GaveUp(id, entry.question.to, entry.silence(now)))
+        Some(Timeout::GaveUp(id, entry.outgoing.to, entry.silence(now)))
     }
 }

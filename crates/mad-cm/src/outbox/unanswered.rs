@@ -11,14 +11,14 @@ use mad_wire::Mad;
 use mad_wire::cm::MessageKind;
 
 use super::Schedule;
-use super::pacer::Place;
+use super::pacer::WindowSlot;
 use super::peers::PeerId;
 use super::responsiveness::{Answered, Serial};
 use crate::Silence;
 
 /// A message to be sent until it is answered.
 #[derive(Clone, Copy, Debug, Hash)]
-pub(crate) struct Question {
+pub(crate) struct Outgoing {
     pub(crate) to: Address,
     pub(crate) kind: MessageKind,
     pub(crate) mad: Mad,
@@ -27,11 +27,11 @@ pub(crate) struct Question {
 
 #[derive(Clone, Debug)]
 pub(super) struct Unanswered {
-    pub(super) question: Question,
+    pub(super) outgoing: Outgoing,
     pub(super) peer: PeerId,
     pub(super) since: Instant,
     pub(super) deadline: Instant,
-    pub(super) place: Place,
+    pub(super) place: WindowSlot,
     pub(super) tries: u8,
     pub(super) early_repeats: u8,
     /// How often it has left, for any reason.
@@ -53,13 +53,13 @@ impl Unanswered {
     /// place then keeps one stalled listener from blocking the others on its host.
     pub(super) const HOLD: Duration = Duration::from_millis(500);
 
-    pub(super) fn new(now: Instant, question: Question, peer: PeerId, deadline: Instant) -> Self {
+    pub(super) fn new(now: Instant, outgoing: Outgoing, peer: PeerId, deadline: Instant) -> Self {
         Self {
-            question,
+            outgoing,
             peer,
             since: now,
             deadline,
-            place: Place::None,
+            place: WindowSlot::None,
             tries: 0,
             early_repeats: 0,
             copies: 0,
@@ -76,12 +76,12 @@ impl Unanswered {
 
     /// A REP answers the peer, so it neither takes a place in a window nor waits behind requests.
     pub(super) fn is_request(&self) -> bool {
-        self.question.kind != MessageKind::Rep
+        self.outgoing.kind != MessageKind::Rep
     }
 
     /// Takes note of one more transmission.
     pub(super) fn copy(&mut self, now: Instant, serial: Serial) -> Transmit {
-        let mut transmit = Transmit::new(self.question.to, self.question.mad);
+        let mut transmit = Transmit::new(self.outgoing.to, self.outgoing.mad);
         transmit.is_repeat = self.copies > 0;
         if !transmit.is_repeat {
             (self.first_sent, self.first_serial) = (now, serial);
@@ -93,7 +93,8 @@ impl Unanswered {
     }
 
     pub(super) fn holds_place_until(&self) -> Option<Instant> {
-        let is_in_window = matches!(self.place, Place::InPeerWindow | Place::InBothWindows);
+        let is_in_window =
+            matches!(self.place, WindowSlot::InPeerWindow | WindowSlot::InBothWindows);
         is_in_window.then_some(self.holds_until)
     }
 
@@ -105,7 +106,7 @@ impl Unanswered {
     /// A peer that is there answers the repeat of a REQ or a REP, if only with an MRA. For the other
     /// messages, the one sign of a loss is an answer within the `usual` time of the last copy.
     pub(super) fn how_answered(&self, now: Instant, usual: Duration) -> Answered {
-        let gets_mra = matches!(self.question.kind, MessageKind::Req | MessageKind::Rep);
+        let gets_mra = matches!(self.outgoing.kind, MessageKind::Req | MessageKind::Rep);
         match (self.mra, self.copies) {
             (Some(_), _) => Answered::AfterMra,
             (None, 1) => Answered::AtOnce(now - self.first_sent),
@@ -116,7 +117,7 @@ impl Unanswered {
 
     pub(super) fn silence(&self, now: Instant) -> Silence {
         Silence {
-            message: self.question.kind,
+            message: self.outgoing.kind,
             tries: self.copies,
             waited: now - self.since,
             by_deadline: self.deadline <= now,
@@ -125,8 +126,8 @@ impl Unanswered {
     }
 
     pub(super) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
-        let Self { question, peer, place, tries, early_repeats, copies, serial, .. } = self;
-        (question, peer, place, tries, early_repeats, copies, serial).hash(state);
+        let Self { outgoing, peer, place, tries, early_repeats, copies, serial, .. } = self;
+        (outgoing, peer, place, tries, early_repeats, copies, serial).hash(state);
         (self.deadline - now, self.next_try - now, now - self.first_sent).hash(state);
         (now - self.last_sent, self.first_serial, self.holds_until - now).hash(state);
         (self.next_early.map(|at| at - now), self.mra.map(|(of, at)| (of, at - now))).hash(state);

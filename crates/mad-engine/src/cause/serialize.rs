@@ -62,8 +62,17 @@ impl Serialize for Cause {
 
 impl<'de> Deserialize<'de> for Cause {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Sent { message, detail } = Sent::deserialize(deserializer)?;
-        let MaybeKnown::Known(detail) = detail else { return Ok(Self::Daemon(message)) };
+        // The binary form comes only from a release whose causes we all know.
+        let (message, detail) = if deserializer.is_human_readable() {
+            match Sent::deserialize(deserializer)? {
+                Sent { message, detail: MaybeKnown::Known(detail) } => (message, Some(detail)),
+                Sent { message, .. } => (message, None),
+            }
+        } else {
+            Sent::deserialize(deserializer)
+                .map(|it: Sent<Option<Detail>>| (it.message, it.detail))?
+        };
+        let Some(detail) = detail else { return Ok(Self::Daemon(message)) };
         Ok(match detail {
             Detail::Port(error) => Self::Port(error),
             Detail::Cm(error) => Self::Cm(error),

@@ -4,15 +4,15 @@ use mad_agent::{Namespace, Path};
 use mad_port::{HostEvent, NamespaceSockets};
 
 use super::Engine;
-use crate::Cause;
+use crate::{Cause, Handle, Key, SessionId};
 
 /// One of a daemon's clients. The default is the engine's own process.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller {
     /// Its user, who cannot name a queue pair while it is in another user's connection.
     pub user: Option<u32>,
-    /// Its number. Clients take turns in a peer's window.
-    pub client: u64,
+    /// Its session. Sessions take turns in a peer's window.
+    pub session: SessionId,
     /// Its network namespace, whose addresses, routes and port space it has.
     pub namespace: Namespace,
 }
@@ -21,7 +21,11 @@ impl Engine {
     /// Makes the calls that follow those of `caller`.
     pub const fn act_for(&mut self, caller: Caller) {
         self.caller = caller;
-        self.cm.queue_as(caller.client);
+        self.cm.queue_as(caller.session);
+    }
+
+    pub(super) const fn key(&self, handle: Handle) -> Key {
+        Key { session: self.caller.session, handle }
     }
 
     /// Serves a namespace from now on.

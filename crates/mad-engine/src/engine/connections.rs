@@ -1,80 +1,75 @@
 //! The CM's calls and events, under keys.
 
 use mad_agent::Transmit;
-use mad_cm::{Connect, End, Event, EventKind, Lookup, Route, Service, State};
+use mad_cm::{End, Event, EventKind, Route, Scoped, Service, State};
 use mad_wire::CommId;
 use mad_wire::cm::{Message, RejReason};
 
 use super::routing::Purpose;
 use super::{Engine, Job};
-use crate::sa::path_cache::Question;
-use crate::{Arrival, Cause, Decision, Key, Notice, Target, Terms};
+use crate::sa::path_cache::PathQuery;
+use crate::{Arrival, Cause, Decision, Key, Notice, Terms};
 
 /// What a requester asked for.
 #[derive(Debug)]
 pub(super) struct Asked {
     pub(super) service: Service,
-    pub(super) question: Option<Question>,
+    pub(super) question: Option<PathQuery>,
 }
 
 impl Engine {
-    /// Asks for a connection. [`Notice::Replied`], [`Notice::Closed`] or [`Notice::Failed`] follows.
-    pub fn connect(&mut self, target: Target, connect: Connect) -> Key {
-        self.begin_routing(target, Purpose::Connect(connect))
-    }
-
-    /// Asks for a service's datagram queue pair. [`Notice::Found`], [`Notice::Closed`] or
-    /// [`Notice::Failed`] follows.
-    pub fn lookup(&mut self, target: Target, lookup: Lookup) -> Key {
-        self.begin_routing(target.for_datagrams(), Purpose::Lookup(lookup))
-    }
-
     /// Hands work that has found its route to the CM.
     pub(super) fn send_request(&mut self, key: Key, route: &Route) -> Result<(), Cause> {
         self.active_port(route.path.port)?;
         self.claim_cm(route.path.port)?;
         let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
-        let asked = Asked { service: routing.target.service, question: routing.question };
+        let caller = routing.caller;
+        if let Purpose::Connect(connect) = &routing.purpose {
+            self.clear_qpn(route.path.port, connect.offer.qpn, caller)?;
+        }
+        let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
+        let (service, question) = (routing.target.service, routing.question);
         // The route may have come long after the call.
-        self.cm.queue_as(routing.caller.client);
-        let id = match &routing.purpose {
+        self.cm.queue_as(key.session);
+        let (id, named) = match &routing.purpose {
             Purpose::Connect(connect) => {
-                let queue_pair = (route.path.port.guid, connect.offer.qpn);
-                self.owners.take(key, queue_pair, routing.caller.user)?;
-                let asked = self.cm.connect(self.now, asked.service, route, connect);
-                asked.inspect_err(|_| self.owners.release(key))?
+                let id = self.cm.connect(self.now, service, route, connect)?;
+                (id, self.owners.take(id, (route.path.port.guid, connect.offer.qpn), caller))
             }
-            Purpose::Lookup(lookup) => self.cm.lookup(self.now, asked.service, route, lookup)?,
+            Purpose::Lookup(lookup) => (self.cm.lookup(self.now, service, route, lookup)?, None),
             Purpose::Path => return Ok(()),
         };
         self.timers.cancel(key);
-        self.jobs.insert(key, Job::Exchange(id, Some(Box::new(asked))));
-        self.by_comm_id.insert(id, key);
+        let asked = Some(Box::new(Asked { service, question }));
+        self.begin(key, Job::Exchange { id, asked, named });
         if self.holds_sends {
             self.notices.push_back((key, Notice::Routed));
         }
         Ok(())
     }
 
-    /// Passes on what the user has decided. [`Decision::check`] it first.
-    pub fn decide(&mut self, key: Key, decision: &Decision) {
-        let Some(&Job::Exchange(id, _)) = self.jobs.get(&key) else { return };
+    /// Passes on what the user has decided, and has [checked](Decision::check).
+    pub(super) fn decide(&mut self, key: Key, decision: &Decision) {
+        let Some(&Job::Exchange { id, .. }) = self.jobs.get(&key) else { return };
         if let Decision::Accept(offer) = decision
             && self.caller.user.is_some()
             && let Some(request) = self.cm.summary(id).filter(|it| it.state == State::ReqReceived)
-            && let Err(cause) =
-                self.owners.take(key, (request.peer.port.guid, offer.qpn), self.caller.user)
         {
-            self.end(key, Notice::Failed(cause));
-            return self.call(|engine| engine.cm.abandon(engine.now, id));
+            let port = request.peer.port;
+            if let Err(cause) = self.clear_qpn(port, offer.qpn, self.caller) {
+                self.end(key, Notice::Failed(cause));
+                return self.cm.abandon(self.now, id);
+            }
+            let named = self.owners.take(id, (port.guid, offer.qpn), self.caller);
+            self.jobs.insert(key, Job::Exchange { id, asked: None, named });
         }
-        self.call(|engine| match (engine.apply(id, decision), decision) {
+        match (self.apply(id, decision), decision) {
             (Ok(()), _) => {}
             (Err(error), Decision::LoadPath(..)) => {
-                engine.notices.push_back((key, Notice::PathLoaded(Err(error))));
+                self.notices.push_back((key, Notice::PathLoaded(Err(error))));
             }
             (Err(error), _) => tracing::debug!(%id, "a decision had no effect: {error}"),
-        });
+        }
     }
 
     fn apply(&mut self, id: CommId, decision: &Decision) -> Result<(), Cause> {
@@ -110,53 +105,51 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn on_cm_event(&mut self, Event { id, kind, .. }: Event) {
-        let notice = match kind {
+    pub(super) fn on_cm_event(&mut self, Event { id, kind, summary, .. }: Event) {
+        let kind = match kind {
             EventKind::Requested(request) => {
                 let Ok(most) = self.cm.most_allowed(id) else { return };
-                let (listener, arrival) = (request.listener, Arrival { request: *request, most });
-                return self
-                    .tell_listener(id, listener, |key| Notice::Requested(key, Box::new(arrival)));
+                let arrival = Box::new(Arrival { request: *request, most });
+                let listener = arrival.request.listener;
+                return self.tell_listener(id, listener, |new| Notice::Requested(new, arrival));
             }
             EventKind::LookupRequested(request) => {
-                return self.tell_listener(id, request.listener, |key| {
-                    Notice::LookupRequested(key, request)
-                });
+                let listener = request.listener;
+                return self
+                    .tell_listener(id, listener, |new| Notice::LookupRequested(new, request));
             }
+            other => other,
+        };
+        let Some(&key) = self.by_comm_id.get(&id) else { return };
+        let notice = match kind {
             EventKind::Replied(remote) => {
-                let peer = self.take_asked(id).and_then(|asked| asked.service.socket_addr());
+                let Some(Job::Exchange { asked, .. }) = self.jobs.get_mut(&key) else { return };
+                let peer = asked.take().and_then(|asked| asked.service.socket_addr());
                 let Ok(attributes) = self.cm.qp_attributes(id) else { return };
-                let addresses = self.cm.source(id).zip(peer);
+                let addresses = self.cm.source(id).map(Scoped).zip(peer.map(Scoped));
                 Notice::Replied(Box::new(Terms { remote, attributes, addresses }))
             }
             EventKind::Closed(end) => {
-                if let Some(question) = self.take_asked(id).and_then(|asked| asked.question)
+                let Some(Job::Exchange { asked, named, .. }) = self.jobs.get_mut(&key) else {
+                    return;
+                };
+                if let Some(question) = asked.take().and_then(|asked| asked.question)
                     && casts_doubt_on_path(&end)
                 {
                     self.paths.distrust(&question);
                 }
-                self.by_comm_id.get(&id).into_iter().for_each(|&key| self.owners.release(key));
+                self.owners.release(id, named.take());
+                self.failures.extend(summary.filter(|_| self.holds_sends).map(|it| (key, *it)));
                 Notice::Closed(end)
             }
             EventKind::Established(by) => Notice::Established(by),
             EventKind::PathProposed(proposal) => Notice::PathProposed(proposal),
             EventKind::PathLoaded(outcome) => Notice::PathLoaded(outcome.map_err(Cause::Ended)),
             EventKind::Found(found) => Notice::Found(found),
-            EventKind::Released => Notice::Done,
+            EventKind::Released => return self.end(key, Notice::Done),
             other => return tracing::debug!(?other, "ignored an event of the CM"),
         };
-        match self.by_comm_id.get(&id) {
-            Some(&key) if notice.is_last() => self.end(key, notice),
-            Some(&key) => self.notices.push_back((key, notice)),
-            None => {}
-        }
-    }
-
-    fn take_asked(&mut self, id: CommId) -> Option<Box<Asked>> {
-        match self.jobs.get_mut(self.by_comm_id.get(&id)?)? {
-            Job::Exchange(_, asked) => asked.take(),
-            _ => None,
-        }
+        self.notices.push_back((key, notice));
     }
 
     /// A request that the device will not send fails now, with the real cause. Any other message

@@ -9,17 +9,17 @@ use mad_wire::{CommId, PortId, ServiceId};
 
 use super::{Engine, Job};
 use crate::target::{for_datagrams, stands_for_any};
-use crate::{Cause, Key, Need, Notice, PortChoice};
+use crate::{Cause, Handle, Key, Need, Notice, PortChoice};
 
 impl Engine {
-    /// Listens on every port, also on those that appear later. Returns the service with an
-    /// ephemeral port in place of port 0.
-    pub fn listen(
+    /// Listens on every port, also on those that appear later. [`Notice::Listening`] follows.
+    pub(super) fn listen(
         &mut self,
+        key: Key,
         service: Service,
         serves: Serves,
         backlog: usize,
-    ) -> Result<(Key, Service), Cause> {
+    ) -> Result<(), Cause> {
         let mut service = if serves == Serves::Lookups { for_datagrams(service) } else { service };
         if let Service::Ip(_, address) = &mut service
             && stands_for_any(address.ip())
@@ -32,27 +32,30 @@ impl Engine {
             });
         }
         self.claim_ports_for(service)?;
-        self.add_listener(service, serves, backlog)
+        let service = self.add_listener(key, service, serves, backlog)?;
+        self.notices.push_back((key, Notice::Listening(service)));
+        self.release_early_requests();
+        Ok(())
     }
 
     pub(super) fn add_listener(
         &mut self,
+        key: Key,
         service: Service,
         serves: Serves,
         backlog: usize,
-    ) -> Result<(Key, Service), Cause> {
+    ) -> Result<Service, Cause> {
         let (id, service) = self.cm.listen_in(self.caller.namespace, service, serves, backlog)?;
-        let key = self.begin(Job::Listener(id, self.caller.namespace, bound_ip(service)));
+        self.begin(key, Job::Listener(id, self.caller.namespace, bound_ip(service)));
         self.by_listener.insert(id, key);
-        self.on_new_listener();
-        Ok((key, service))
+        Ok(service)
     }
 
     /// Has a listener that served [`Serves::Nothing`] take requests.
-    pub fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
+    pub(super) fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
         if let Some(&Job::Listener(id, ..)) = self.jobs.get(&key) {
             self.cm.start_serving(id, serves, backlog);
-            self.on_new_listener();
+            self.release_early_requests();
         }
     }
 
@@ -90,19 +93,19 @@ impl Engine {
         Ok(())
     }
 
-    /// Gives a new request a key, and tells its listener.
+    /// Gives a new request a handle, and tells its listener.
     pub(super) fn tell_listener(
         &mut self,
         id: CommId,
         to: ListenerId,
-        notice: impl FnOnce(Key) -> Notice,
+        notice: impl FnOnce(Handle) -> Notice,
     ) {
         let Some(&listener) = self.by_listener.get(&to) else {
             return self.cm.abandon(self.now, id);
         };
-        let key = self.begin(Job::Exchange(id, None));
-        self.by_comm_id.insert(id, key);
-        self.notices.push_back((listener, notice(key)));
+        let handle = self.next_even_handle();
+        self.begin(Key { handle, ..listener }, Job::Exchange { id, asked: None, named: None });
+        self.notices.push_back((listener, notice(handle)));
     }
 }
 

@@ -12,6 +12,7 @@ mod path_queries;
 mod ports;
 mod qpn_owners;
 mod relisten;
+mod requests;
 mod routing;
 mod transactions;
 mod upkeep;
@@ -19,23 +20,22 @@ mod upkeep;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use mad_agent::{
     AgentId, Dispatcher, Instant, Namespace, Port, Registration, Timers, TransactionId, Transmit,
 };
-use mad_cm::{Cm, ListenerId, Mode, Tables};
+use mad_cm::{Cm, ListenerId, Mode, State, Summary, Tables};
 use mad_port::{Destination, HostEvent, Input, Scheduler, Sent, Transport};
 use mad_stats::{DropReason, Stats};
 use mad_wire::{CommId, PortId};
 
 pub use self::callers::Caller;
 pub use self::handover::SavedExchange;
-use self::qpn_owners::Owners;
+use self::qpn_owners::{Owners, QueuePair};
 use self::routing::Routing;
-use crate::sa::path_cache::{PathCache, Question};
-use crate::{AddressMap, Cause, Config, Key, Notice, PortChoice, RoceDefaults};
+use crate::sa::path_cache::{PathCache, PathQuery};
+use crate::{AddressMap, Cause, Config, Handle, Key, Notice, PortChoice, RoceDefaults};
 
 /// The most inputs that one turn takes, so that timers and callers get theirs in a flood.
 const INPUT_SLICE: usize = 256;
@@ -70,23 +70,26 @@ pub struct Engine {
     /// The classes in which the transport is ready to send.
     clients: HashSet<(PortId, Registration)>,
 
-    jobs: HashMap<Key, Job>,
+    /// Clients choose its keys, so it is no hash table.
+    jobs: BTreeMap<Key, Job>,
     by_comm_id: HashMap<CommId, Key>,
     by_listener: HashMap<ListenerId, Key>,
     by_transaction: HashMap<TransactionId, Key>,
     by_agent: HashMap<AgentId, Key>,
     by_destination: HashMap<Destination, Vec<Key>>,
-    path_queries: BTreeMap<TransactionId, Question>,
+    path_queries: BTreeMap<TransactionId, PathQuery>,
     /// The jobs that last until they are closed, and follow their port when it changes.
     standing: BTreeSet<Key>,
-    flushes: Vec<Key>,
     timers: Timers<Key>,
 
     notices: VecDeque<(Key, Notice)>,
+    /// In a daemon, how each connection stood whose failure is among the notices.
+    failures: VecDeque<(Key, Summary)>,
     host_events: VecDeque<(Namespace, HostEvent)>,
     stats: Stats,
     parked: usize,
-    issued: u64,
+    /// The last even handle that was given out.
+    last_arrival: u64,
     now: Instant,
     /// The latest time at which the scheduler will give us a turn.
     next_turn: Option<Instant>,
@@ -98,14 +101,18 @@ enum Job {
     /// With its namespace, and its address unless it takes any.
     Listener(ListenerId, Namespace, Option<IpAddr>),
     Routing(Box<Routing>),
-    /// A connection or a lookup, with what a requester needs until it is answered.
-    Exchange(CommId, Option<Box<connections::Asked>>),
+    /// A connection or a lookup. The CM has its state.
+    Exchange {
+        id: CommId,
+        /// What a requester needs until it is answered.
+        asked: Option<Box<connections::Asked>>,
+        /// The queue pair that it has in [`Owners`].
+        named: Option<QueuePair>,
+    },
     Transaction(TransactionId),
     Server(PortId, Registration, AgentId),
     SmMark(PortId),
-
     Holding,
-    Wait,
 }
 
 impl Job {
@@ -142,7 +149,7 @@ impl Engine {
             owners: Owners::default(),
             holds_sends: false,
             clients: HashSet::default(),
-            jobs: HashMap::default(),
+            jobs: BTreeMap::new(),
             by_comm_id: HashMap::default(),
             by_listener: HashMap::default(),
             by_transaction: HashMap::default(),
@@ -150,13 +157,13 @@ impl Engine {
             by_destination: HashMap::default(),
             path_queries: BTreeMap::new(),
             standing: BTreeSet::new(),
-            flushes: Vec::new(),
             timers: Timers::default(),
             notices: VecDeque::new(),
+            failures: VecDeque::new(),
             host_events: VecDeque::new(),
             stats: Stats::default(),
             parked: 0,
-            issued: 0,
+            last_arrival: 0,
             now,
             next_turn: Some(now),
         };
@@ -182,12 +189,10 @@ impl Engine {
         self.cm.handle_timeout(self.now);
         for _ in 0..INPUT_SLICE {
             let Some(key) = self.timers.pop_due(self.now) else { break };
-            if let Some(Job::Holding) = self.jobs.get(&key) {
-                self.refresh_holding(key);
-                continue;
+            match self.jobs.get(&key) {
+                Some(Job::Holding) => self.refresh_holding(key),
+                _ => self.end(key, Notice::Failed(Cause::NoPathInTime)),
             }
-            let is_late = matches!(self.jobs.get(&key), Some(Job::Routing(_)));
-            self.end(key, if is_late { Notice::Failed(Cause::NoPathInTime) } else { Notice::Done });
         }
         self.pump();
         self.next_turn = if taken == INPUT_SLICE { Some(self.now) } else { self.deadline() };
@@ -199,35 +204,11 @@ impl Engine {
         self.notices.pop_front()
     }
 
-    /// Does what the protocol expects when the user loses interest. The last notice still follows.
-    pub fn close(&mut self, key: Key) {
-        self.call(|engine| engine.abandon(key));
-    }
-
-    /// Closes everything but transactions, which end by themselves, and timers.
+    /// Closes everything but transactions, which end by themselves.
     pub fn close_all(&mut self) {
-        let ends_by_itself = |job: &Job| matches!(job, Job::Transaction(_) | Job::Wait);
-        let open = self.jobs.iter().filter(|(_, job)| !ends_by_itself(job));
-        let keys: BTreeSet<Key> = open.map(|(&key, _)| key).collect();
+        let open = self.jobs.iter().filter(|(_, job)| !matches!(job, Job::Transaction(_)));
+        let keys: Vec<Key> = open.map(|(&key, _)| key).collect();
         self.call(|engine| keys.into_iter().for_each(|key| engine.abandon(key)));
-    }
-
-    /// Ends with [`Notice::Done`] after `duration`.
-    pub fn sleep(&mut self, duration: Duration) -> Key {
-        self.call(|engine| {
-            let key = engine.begin(Job::Wait);
-            engine.timers.set(key, engine.now + duration);
-            key
-        })
-    }
-
-    /// Ends with [`Notice::Done`] once the engine is not [busy](Self::is_busy).
-    pub fn flush(&mut self) -> Key {
-        self.call(|engine| {
-            let key = engine.begin(Job::Wait);
-            engine.flushes.push(key);
-            key
-        })
     }
 
     /// Whether any message is still to be sent, answered or confirmed.
@@ -254,6 +235,20 @@ impl Engine {
     /// The size of each of the CM's tables.
     pub fn tables(&self) -> Tables {
         self.cm.tables()
+    }
+
+    /// How many connections are in `state`.
+    pub const fn count_in(&self, state: State) -> usize {
+        self.cm.count_in(state)
+    }
+
+    /// Gives back the memory that a burst has left unused. It takes linear time.
+    pub fn shrink_to_fit(&mut self) {
+        self.cm.shrink_to_fit();
+        self.by_comm_id.shrink_to_fit();
+        self.by_listener.shrink_to_fit();
+        self.timers.shrink_to_fit();
+        self.notices.shrink_to_fit();
     }
 
     /// Runs a user's call, sends what comes of it, and sees to it that its timers will fire.
@@ -297,12 +292,16 @@ impl Engine {
 
     /// Passes events up and MADs down until neither part has any left.
     fn pump(&mut self) {
+        self.pump_with(!self.holds_sends);
+    }
+
+    fn pump_with(&mut self, cm_may_send: bool) {
         loop {
             if let Some(event) = self.cm.poll_event() {
                 self.on_cm_event(event);
             } else if let Some(event) = self.dispatcher.poll_event() {
                 self.on_dispatcher_event(event);
-            } else if let Some(next) = (!self.holds_sends)
+            } else if let Some(next) = cm_may_send
                 .then(|| self.cm.poll_transmit())
                 .flatten()
                 .or_else(|| self.dispatcher.poll_transmit())
@@ -314,11 +313,6 @@ impl Engine {
             } else {
                 break;
             }
-        }
-        if !self.flushes.is_empty() && !self.is_busy() {
-            std::mem::take(&mut self.flushes)
-                .into_iter()
-                .for_each(|key| self.end(key, Notice::Done));
         }
     }
 
@@ -339,19 +333,24 @@ impl Engine {
         }
     }
 
-    fn begin(&mut self, job: Job) -> Key {
-        self.issued += 1;
-        let key = Key(self.issued);
-        if job.is_standing() {
-            self.standing.insert(key);
+    fn begin(&mut self, key: Key, job: Job) {
+        match job {
+            Job::Exchange { id, .. } => _ = self.by_comm_id.insert(id, key),
+            _ if job.is_standing() => _ = self.standing.insert(key),
+            _ => {}
         }
         self.jobs.insert(key, job);
-        key
+    }
+
+    /// A handle for work that no caller has asked for.
+    const fn next_even_handle(&mut self) -> Handle {
+        self.last_arrival += 2;
+        Handle(self.last_arrival)
     }
 
     fn abandon(&mut self, key: Key) {
         match self.jobs.get(&key) {
-            Some(&Job::Exchange(id, _)) => self.cm.abandon(self.now, id),
+            Some(&Job::Exchange { id, .. }) => self.cm.abandon(self.now, id),
             _ => self.end(key, Notice::Failed(Cause::Closed)),
         }
     }
@@ -370,9 +369,12 @@ impl Engine {
                 }
                 self.cm.unlisten(id);
             }
-            Job::Exchange(id, _) => {
+            Job::Exchange { id, named, .. } => {
                 self.by_comm_id.remove(&id);
-                self.owners.release(key);
+                self.owners.release(id, named);
+                if let (Notice::Failed(_), true) = (&last, self.holds_sends) {
+                    self.failures.extend(self.cm.summary(id).map(|summary| (key, summary)));
+                }
             }
             Job::Transaction(id) => {
                 if self.by_transaction.remove(&id).is_some() {
@@ -384,10 +386,7 @@ impl Engine {
                 self.unclaim(port, registration, agent);
             }
             Job::SmMark(port) => self.unmark_sm(port),
-            Job::Routing(_) | Job::Wait => {
-                self.timers.cancel(key);
-                self.flushes.retain(|&flush| flush != key);
-            }
+            Job::Routing(_) => self.timers.cancel(key),
             Job::Holding => self.release_holding(key),
         }
         self.notices.push_back((key, last));

@@ -5,11 +5,11 @@ use mad_wire::sa::{PathRecord, SaStatus};
 use mad_wire::{Mad, Method, PortId, Status};
 
 use super::{Engine, Job};
-use crate::sa::path_cache::Question;
+use crate::sa::path_cache::PathQuery;
 use crate::{Cause, Key, Notice};
 
 impl Engine {
-    pub(super) fn ask_sa(&mut self, key: Key, question: Question) -> Result<(), Cause> {
+    pub(super) fn ask_sa(&mut self, key: Key, question: PathQuery) -> Result<(), Cause> {
         if let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) {
             routing.question = Some(question);
         }
@@ -22,13 +22,13 @@ impl Engine {
         Ok(())
     }
 
-    fn send_path_query(&mut self, question: Question) {
+    fn send_path_query(&mut self, question: PathQuery) {
         let mut patience = Patience::default();
         (patience.timeout, patience.retries) = (self.paths.begin_try(&question), 0);
         let mad = question.to_query().to_mad(Method::GET);
         match self.request_of_sa(question.port, mad, patience) {
             Ok(transaction) => drop(self.path_queries.insert(transaction, question)),
-            Err(cause) => self.settle_question(question, &Err(cause)),
+            Err(cause) => self.finish_path_query(question, &Err(cause)),
         }
     }
 
@@ -36,14 +36,14 @@ impl Engine {
     pub(super) fn ask_paths_again(&mut self, port: PortId) {
         self.paths.flush(port);
         let open = self.path_queries.extract_if(.., |_, question| question.port == port);
-        for (transaction, question) in open.collect::<Vec<(TransactionId, Question)>>() {
+        for (transaction, question) in open.collect::<Vec<(TransactionId, PathQuery)>>() {
             self.dispatcher.cancel(self.now, transaction);
             self.paths.restart(&question);
             self.send_path_query(question);
         }
     }
 
-    pub(super) fn on_path_answer(&mut self, question: Question, answer: Result<&Mad, Failure>) {
+    pub(super) fn on_path_answer(&mut self, question: PathQuery, answer: Result<&Mad, Failure>) {
         let is_overloaded = match answer {
             Ok(mad) => {
                 let status = mad.header.outcome();
@@ -62,10 +62,10 @@ impl Engine {
             }
             Err(failure) => Err(failure.into()),
         };
-        self.settle_question(question, &path);
+        self.finish_path_query(question, &path);
     }
 
-    fn path_in(&self, question: Question, answer: &Mad) -> Result<Path, Cause> {
+    fn path_in(&self, question: PathQuery, answer: &Mad) -> Result<Path, Cause> {
         match Cause::of_response::<PathRecord>(answer) {
             Some(Cause::SaStatus(SaStatus::NO_RECORDS | SaStatus::INVALID_GID)) => {
                 return Err(Cause::NoPath);
@@ -78,7 +78,7 @@ impl Engine {
         path.ok_or(Cause::BadResponse("its path leads elsewhere"))
     }
 
-    fn settle_question(&mut self, question: Question, path: &Result<Path, Cause>) {
+    fn finish_path_query(&mut self, question: PathQuery, path: &Result<Path, Cause>) {
         for key in self.paths.settle(self.now, question, path.as_ref().ok().copied()) {
             if let Err(cause) = path.clone().and_then(|path| self.on_path(key, path)) {
                 self.end(key, Notice::Failed(cause));

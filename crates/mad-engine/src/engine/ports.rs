@@ -6,7 +6,7 @@ use mad_wire::PortId;
 
 use super::listeners::can_reach;
 use super::{Engine, Job};
-use crate::{Cause, Key, Need, roce_defaults};
+use crate::{Cause, Handle, Need, roce_defaults};
 
 impl Engine {
     /// The ports as they are now.
@@ -80,11 +80,12 @@ impl Engine {
     }
 
     /// Marks a port as that of a subnet manager until the key is closed.
-    pub fn mark_sm(&mut self, port: PortId) -> Result<Key, Cause> {
+    pub fn mark_sm(&mut self, handle: Handle, port: PortId) -> Result<(), Cause> {
         if !self.is_marked_sm(port) {
             self.transport.set_is_sm(port, true)?;
         }
-        Ok(self.begin(Job::SmMark(port)))
+        self.begin(self.key(handle), Job::SmMark(port));
+        Ok(())
     }
 
     pub(super) fn active_port(&self, id: PortId) -> Result<&Port, Cause> {
@@ -208,7 +209,7 @@ mod tests {
         let host = mad_sim::Fabric::new(1).add_host("server");
         let mut engine = Engine::new(Box::new(host.transport()), Config::default());
         let address = SocketAddr::from((host.ipv4(), 7471));
-        engine.add_listener(address.into(), Serves::Connections, 1).unwrap();
+        engine.add_listener(engine.key(Handle(1)), address.into(), Serves::Connections, 1).unwrap();
 
         let with_address = engine.ports[0].clone();
         let mut without = with_address.clone();

@@ -3,46 +3,61 @@
 //! A peer closes a live connection whose queue pair turns up in another request. So where users
 //! share a CM, one who named another's queue pair could close that user's connection.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
 
-use mad_wire::{Guid, Qpn};
+use mad_agent::Namespace;
+use mad_wire::{CommId, Guid, PortId, Qpn};
 
-use crate::{Cause, Key};
+use super::{Caller, Engine};
+use crate::Cause;
 
-type QueuePair = (Guid, Qpn);
+/// A device, and a number on it.
+pub(super) type QueuePair = (Guid, Qpn);
 
+/// The user of each connection that names a queue pair. Those of one queue pair have the same.
 #[derive(Debug, Default)]
-pub(super) struct Owners {
-    /// The user, and how many of its connections name the queue pair.
-    by_queue_pair: HashMap<QueuePair, (u32, u32)>,
-    by_key: foldhash::HashMap<Key, QueuePair>,
-}
+pub(super) struct Owners(BTreeMap<(Guid, Qpn, CommId), (u32, Namespace)>);
 
 impl Owners {
-    pub(super) fn take(
-        &mut self,
-        key: Key,
-        queue_pair: QueuePair,
-        user: Option<u32>,
-    ) -> Result<(), Cause> {
-        let Some(user) = user.filter(|_| !self.by_key.contains_key(&key)) else { return Ok(()) };
-        let (owner, uses) = self.by_queue_pair.entry(queue_pair).or_insert((user, 0));
-        if *owner != user {
-            return Err(Cause::QpnTaken(queue_pair.1));
-        }
-        *uses += 1;
-        self.by_key.insert(key, queue_pair);
-        Ok(())
+    /// Returns what [`Self::release`] needs. Only a daemon's callers are tracked.
+    pub(super) fn take(&mut self, id: CommId, named: QueuePair, by: Caller) -> Option<QueuePair> {
+        self.0.insert((named.0, named.1, id), (by.user?, by.namespace));
+        Some(named)
     }
 
-    pub(super) fn release(&mut self, key: Key) {
-        let Some(queue_pair) = self.by_key.remove(&key) else { return };
-        if let Entry::Occupied(mut held) = self.by_queue_pair.entry(queue_pair) {
-            held.get_mut().1 -= 1;
-            if held.get().1 == 0 {
-                held.remove();
-            }
+    pub(super) fn release(&mut self, id: CommId, named: Option<QueuePair>) {
+        named.map(|(guid, qpn)| self.0.remove(&(guid, qpn, id)));
+    }
+}
+
+impl Engine {
+    /// Lets `caller` name a queue pair, unless that is in another user's connection.
+    ///
+    /// The kernel settles such a conflict, since it knows whose the queue pair is. If it is nobody's,
+    /// the host's root wins, and else whoever came first. The loser's connections are closed.
+    pub(super) fn clear_qpn(
+        &mut self,
+        port: PortId,
+        qpn: Qpn,
+        caller: Caller,
+    ) -> Result<(), Cause> {
+        let Some(user) = caller.user else { return Ok(()) };
+        let naming = (port.guid, qpn, CommId(0))..=(port.guid, qpn, CommId(u32::MAX));
+        let holder = match self.owners.0.range(naming.clone()).next() {
+            Some((_, &holder)) if holder != (user, caller.namespace) => holder,
+            _ => return Ok(()),
+        };
+        let wins = match self.transport.user_of(port, qpn) {
+            Some(owner) if owner == holder.0 => false,
+            owner => owner == Some(user) || (user == 0 && caller.namespace.is_own()),
+        };
+        if !wins {
+            return Err(Cause::QpnTaken(qpn));
         }
+        tracing::warn!(uid = holder.0, "closing the connections that name another's QPN {qpn}");
+        for ((.., id), _) in self.owners.0.extract_if(naming, |_, _| true) {
+            self.cm.abandon(self.now, id);
+        }
+        Ok(())
     }
 }

@@ -109,10 +109,4 @@ impl Engine {
             self.deliver_or_hold(deadline, from, &mad);
         }
     }
-
-    pub(super) fn on_new_listener(&mut self) {
-        if !self.early.waiting.is_empty() {
-            self.call(Self::release_early_requests);
-        }
-    }
 }

@@ -12,7 +12,7 @@ use mad_wire::Gid;
 
 use super::listeners::can_reach;
 use super::{Caller, Engine, Job};
-use crate::sa::path_cache::{FarEnd, Question};
+use crate::sa::path_cache::{FarEnd, PathQuery};
 use crate::target::{Via, stands_for_any};
 use crate::{Cause, Key, Need, Notice, PortChoice, Target};
 
@@ -22,7 +22,7 @@ pub(super) struct Routing {
     pub(super) target: Target,
     pub(super) purpose: Purpose,
     /// The question that the path answers, if it comes from the SA.
-    pub(super) question: Option<Question>,
+    pub(super) question: Option<PathQuery>,
     pub(super) caller: Caller,
     source: Option<IpAddr>,
     began: Instant,
@@ -30,7 +30,7 @@ pub(super) struct Routing {
 
 #[derive(Debug)]
 pub(super) enum Purpose {
-    Connect(Connect),
+    Connect(Box<Connect>),
     Lookup(Lookup),
     Path,
 }
@@ -55,36 +55,22 @@ impl Purpose {
 }
 
 impl Engine {
-    /// Finds the route that a connection to `target` would take. [`Notice::Route`] or
-    /// [`Notice::Failed`] follows.
-    pub fn find_route(&mut self, target: Target) -> Key {
-        self.begin_routing(target, Purpose::Path)
-    }
-
-    pub(super) fn begin_routing(&mut self, target: Target, mut purpose: Purpose) -> Key {
-        self.call(|engine| {
-            let (began, deadline) = (engine.now, purpose.deadline().copied());
-            let mut checked = purpose.check(target.service);
-            if let Purpose::Connect(Connect { alternate_path: Some(path), .. }) = &mut purpose {
-                checked = checked.and_then(|()| engine.confine(path, engine.caller.namespace));
-            }
-            let routing = Routing {
-                target,
-                purpose,
-                question: None,
-                caller: engine.caller,
-                source: None,
-                began,
-            };
-            let key = engine.begin(Job::Routing(Box::new(routing)));
-            if let Some(deadline) = deadline {
-                engine.timers.set(key, began + deadline);
-            }
-            if let Err(cause) = checked.and_then(|()| engine.route(key, target)) {
-                engine.end(key, Notice::Failed(cause));
-            }
-            key
-        })
+    pub(super) fn begin_routing(&mut self, key: Key, target: Target, mut purpose: Purpose) {
+        let (began, caller) = (self.now, self.caller);
+        let mut checked = purpose.check(target.service);
+        if let Purpose::Connect(connect) = &mut purpose
+            && let Some(path) = &mut connect.alternate_path
+        {
+            checked = checked.and_then(|()| self.confine(path, caller.namespace));
+        }
+        if let Some(&mut deadline) = purpose.deadline() {
+            self.timers.set(key, began + deadline);
+        }
+        let routing = Routing { target, purpose, question: None, caller, source: None, began };
+        self.begin(key, Job::Routing(Box::new(routing)));
+        if let Err(cause) = checked.and_then(|()| self.route(key, target)) {
+            self.end(key, Notice::Failed(cause));
+        }
     }
 
     fn route(&mut self, key: Key, target: Target) -> Result<(), Cause> {
@@ -123,7 +109,7 @@ impl Engine {
         }
         let from = port.gids.first().map(|entry| entry.gid).unwrap_or_default();
         let (service, qos_class) = (target.service.id(), target.qos_class());
-        self.ask_sa(key, Question { port: port.id, from, to, pkey, service, qos_class })
+        self.ask_sa(key, PathQuery { port: port.id, from, to, pkey, service, qos_class })
     }
 
     /// The port to ask for paths from: one whose CM we may take, and one with an SA, if possible.
@@ -167,7 +153,7 @@ impl Engine {
             let (from, to) = (path.local_gid.gid, FarEnd::Gid(path.remote_gid));
             let (service, qos_class) = (target.service.id(), target.qos_class());
             let (port, pkey) = (path.port, Some(path.pkey));
-            return self.ask_sa(key, Question { port, from, to, pkey, service, qos_class });
+            return self.ask_sa(key, PathQuery { port, from, to, pkey, service, qos_class });
         }
         // The transport may have found an interface of which we have yet to hear.
         self.find_in_ports(|engine| engine.port(path.port).ok()?.locate(&path.local_gid));
@@ -212,7 +198,7 @@ impl Engine {
             }
         }
         let mut route = Route::from_address(path, source);
-        route.source.set_port(target.source.map_or(0, |source| source.port()));
+        route.source.set_port(target.source().map_or(0, |source| source.port()));
         if let Purpose::Path = routing.purpose {
             self.end(key, Notice::Route(Box::new(route)));
             return Ok(());

@@ -4,18 +4,19 @@ use mad_agent::{Address, Event, Limits, Patience, Registration, TransactionId};
 use mad_wire::{Class, Mad, PKey, PortId, Qpn};
 
 use super::{Engine, Job};
-use crate::{Cause, Key, Message, Need, Notice};
+use crate::{Cause, Handle, Message, Need, Notice};
 
 impl Engine {
     /// Sends a request, with `body` by RMPP. [`Notice::Response`] or [`Notice::Failed`] follows,
     /// or for a Send with a body, [`Notice::Done`].
     pub fn request(
         &mut self,
+        handle: Handle,
         to: Address,
         mad: Mad,
         body: Option<Vec<u8>>,
         patience: Patience,
-    ) -> Result<Key, Cause> {
+    ) -> Result<(), Cause> {
         self.call(|engine| {
             engine.ready_to_send(&to, &mad)?;
             let (dispatcher, now) = (&mut engine.dispatcher, engine.now);
@@ -23,7 +24,8 @@ impl Engine {
                 Some(body) => dispatcher.request_with_body(now, to, mad, body, patience)?,
                 None => dispatcher.request(now, to, mad, patience)?,
             };
-            Ok(engine.track(transaction))
+            engine.track(handle, transaction);
+            Ok(())
         })
     }
 
@@ -35,13 +37,18 @@ impl Engine {
         })
     }
 
-    /// Receives requests on a port, as [`Notice::Inbound`], until the key is closed.
-    pub fn serve(&mut self, id: PortId, registration: Registration) -> Result<Key, Cause> {
+    /// Receives requests on a port, as [`Notice::Inbound`], until the handle is closed.
+    pub fn serve(
+        &mut self,
+        handle: Handle,
+        id: PortId,
+        registration: Registration,
+    ) -> Result<(), Cause> {
         self.check_queue_pair(id, registration.class)?;
         let agent = self.claim(id, registration)?;
-        let key = self.begin(Job::Server(id, registration, agent));
-        self.by_agent.insert(agent, key);
-        Ok(key)
+        self.begin(self.key(handle), Job::Server(id, registration, agent));
+        self.by_agent.insert(agent, self.key(handle));
+        Ok(())
     }
 
     /// Answers a request with one MAD.
@@ -53,14 +60,16 @@ impl Engine {
     /// Answers a request by RMPP. [`Notice::Done`] or [`Notice::Failed`] follows.
     pub fn respond_with_body(
         &mut self,
+        handle: Handle,
         request: &Message,
         head: Mad,
         body: Vec<u8>,
-    ) -> Result<Key, Cause> {
+    ) -> Result<(), Cause> {
         let Message { from, mad, .. } = request;
         self.call(|engine| {
             let sent = engine.dispatcher.respond_with_body(engine.now, *from, mad, head, body)?;
-            Ok(engine.track(sent))
+            engine.track(handle, sent);
+            Ok(())
         })
     }
 
@@ -101,10 +110,9 @@ impl Engine {
         self.call(|engine| engine.dispatcher.set_limits(engine.now, limits));
     }
 
-    fn track(&mut self, transaction: TransactionId) -> Key {
-        let key = self.begin(Job::Transaction(transaction));
-        self.by_transaction.insert(transaction, key);
-        key
+    fn track(&mut self, handle: Handle, transaction: TransactionId) {
+        self.begin(self.key(handle), Job::Transaction(transaction));
+        self.by_transaction.insert(transaction, self.key(handle));
     }
 
     fn check_queue_pair(&self, id: PortId, class: Class) -> Result<(), Cause> {

@@ -13,7 +13,7 @@ use mad_wire::{Gid, InformInfo, Mad, Method, PortId, Status};
 use super::{Engine, Job};
 use crate::sa::holding::Subject;
 use crate::sa::reports::RecentReports;
-use crate::{Cause, Holding, Key, Message, Notice, Standing, Upkeep};
+use crate::{Cause, Handle, Holding, Key, Message, Notice, Standing, Upkeep};
 
 const REPORTS: Registration = Registration::of_class::<SubnetAdmin>().method(Method::REPORT);
 /// A new SA refuses a join until the group's creator is back, so a refusal is not final at once.
@@ -21,13 +21,13 @@ const REPORTS: Registration = Registration::of_class::<SubnetAdmin>().method(Met
 const MAX_REFUSALS: u8 = 6;
 const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 
-type Place = (PortId, Subject);
+type EntryKey = (PortId, Subject);
 
 #[derive(Debug, Default)]
 pub(super) struct Holdings {
-    entries: BTreeMap<Place, Entry>,
-    places: HashMap<Key, Place>,
-    requests: HashMap<TransactionId, Place>,
+    entries: BTreeMap<EntryKey, Entry>,
+    places: HashMap<Key, EntryKey>,
+    requests: HashMap<TransactionId, EntryKey>,
     /// The server of Reports on each port that has subscriptions.
     receivers: HashMap<PortId, (Key, RecentReports)>,
 }
@@ -116,19 +116,24 @@ impl Engine {
     /// whenever it has been restored. [`Notice::Failed`] says that it was refused, or is lost.
     ///
     /// A subscription also gets each Report that it covers, as [`Notice::Inbound`].
-    pub fn hold(&mut self, port: PortId, holding: Holding, upkeep: Upkeep) -> Result<Key, Cause> {
+    pub fn hold(
+        &mut self,
+        handle: Handle,
+        port: PortId,
+        holding: Holding,
+        upkeep: Upkeep,
+    ) -> Result<(), Cause> {
         self.call(|engine| {
             engine.sa_address(port)?;
             let holding = holding.with_defaults();
             if let Holding::Events(_) = holding {
                 engine.receive_reports(port)?;
             }
-            let key = engine.begin(Job::Holding);
+            let key = engine.key(handle);
             let place = (port, holding.subject(key, engine.own_gid(port)));
             let wanted = (holding, upkeep);
             let entry = engine.holdings.entries.entry(place).or_insert_with(|| Entry::new(wanted));
             if matches!(holding, Holding::Service(_)) && !entry.holders.is_empty() {
-                engine.jobs.remove(&key);
                 let reason = "another handle has registered this service; drop that one first";
                 return Err(Cause::incapable(engine.port(port)?, reason));
             }
@@ -138,23 +143,25 @@ impl Engine {
             let holder = Holder { wanted, standing, is_due, is_told, failures: 0, refusals: 0 };
             entry.holders.insert(key, holder);
             engine.holdings.places.insert(key, place);
+            engine.begin(key, Job::Holding);
             match known {
                 Some(known) => engine.confirm(key, known.answer),
                 None => engine.advance(place),
             }
-            Ok(key)
+            Ok(())
         })
     }
 
     /// What the SA last said of a holding.
-    pub fn standing(&self, key: Key) -> Option<Standing> {
+    pub fn standing(&self, handle: Handle) -> Option<Standing> {
+        let key = self.key(handle);
         self.holdings.entries.get(self.holdings.places.get(&key)?)?.holders.get(&key)?.standing
     }
 
     /// The same, in answer to [`Notice::Held`]. No second one comes before this is called.
-    pub fn take_standing(&mut self, key: Key) -> Option<Standing> {
-        self.holdings.holder(key)?.is_told = false;
-        self.standing(key)
+    pub fn take_standing(&mut self, handle: Handle) -> Option<Standing> {
+        self.holdings.holder(self.key(handle))?.is_told = false;
+        self.standing(handle)
     }
 
     fn own_gid(&self, port: PortId) -> Gid {
@@ -163,7 +170,7 @@ impl Engine {
     }
 
     /// Sends an entry's next request, or forgets the entry if it is done with.
-    fn advance(&mut self, place: Place) {
+    fn advance(&mut self, place: EntryKey) {
         let (port, gid) = (place.0, self.own_gid(place.0));
         loop {
             let Some(entry) = self.holdings.entries.get_mut(&place) else { return };
@@ -192,7 +199,7 @@ impl Engine {
         }
     }
 
-    fn forget_if_unused(&mut self, place: Place) {
+    fn forget_if_unused(&mut self, place: EntryKey) {
         let Holdings { entries, receivers, .. } = &mut self.holdings;
         if entries.get(&place).is_some_and(|entry| entry.holders.is_empty()) {
             entries.remove(&place);
@@ -231,7 +238,7 @@ impl Engine {
     }
 
     /// Moves a new group's entry to the GID that the SA has made up.
-    fn name_group(&mut self, from: Place, key: Key, named: Holding) -> Place {
+    fn name_group(&mut self, from: EntryKey, key: Key, named: Holding) -> EntryKey {
         let to = (from.0, named.subject(key, Gid::default()));
         let Some(mut old) = self.holdings.entries.remove(&from) else { return to };
         let wanted = (named, old.latest.1);
@@ -281,7 +288,7 @@ impl Engine {
         }
     }
 
-    fn remove_holder(&mut self, key: Key) -> Option<Place> {
+    fn remove_holder(&mut self, key: Key) -> Option<EntryKey> {
         self.timers.cancel(key);
         let place = self.holdings.places.remove(&key)?;
         self.holdings.entries.get_mut(&place)?.holders.remove(&key);
@@ -324,8 +331,9 @@ impl Engine {
     fn receive_reports(&mut self, port: PortId) -> Result<(), Cause> {
         let receiver = self.holdings.receivers.get(&port);
         if !receiver.is_some_and(|(server, _)| self.jobs.contains_key(server)) {
-            let server = self.serve(port, REPORTS)?;
-            self.holdings.receivers.insert(port, (server, RecentReports::default()));
+            let server = self.next_even_handle();
+            self.serve(server, port, REPORTS)?;
+            self.holdings.receivers.insert(port, (self.key(server), RecentReports::default()));
         }
         Ok(())
     }
@@ -353,7 +361,7 @@ impl Engine {
     }
 }
 
-fn subscriptions_of(port: PortId) -> std::ops::RangeInclusive<Place> {
+fn subscriptions_of(port: PortId) -> std::ops::RangeInclusive<EntryKey> {
     let [first, last] = [0, 0xff].map(|byte| Subject::Events([byte; size_of::<InformInfo>()]));
     (port, first)..=(port, last)
 }

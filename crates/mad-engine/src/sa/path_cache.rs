@@ -26,7 +26,7 @@ pub(crate) enum FarEnd {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Question {
+pub(crate) struct PathQuery {
     pub(crate) port: PortId,
     pub(crate) from: Gid,
     pub(crate) to: FarEnd,
@@ -36,7 +36,7 @@ pub(crate) struct Question {
     pub(crate) qos_class: Option<u8>,
 }
 
-impl Question {
+impl PathQuery {
     pub(crate) fn to_query(self) -> Query<PathRecord> {
         let mut query = sa::query!(PathRecord { sgid: self.from, reversible: true, num_paths: 1 });
         query = match self.to {
@@ -80,27 +80,27 @@ struct Open {
 
 #[derive(Debug, Default)]
 pub(crate) struct PathCache {
-    known: BTreeMap<Question, (Path, Instant)>,
-    open: BTreeMap<Question, Open>,
+    known: BTreeMap<PathQuery, (Path, Instant)>,
+    open: BTreeMap<PathQuery, Open>,
     /// How long each port's SA is given to answer. It is shared, so that new questions do not
     /// press an SA that others have found slow.
     waits: BTreeMap<PortId, Duration>,
 }
 
 impl PathCache {
-    pub(crate) fn get(&self, now: Instant, question: &Question) -> Option<Path> {
+    pub(crate) fn get(&self, now: Instant, question: &PathQuery) -> Option<Path> {
         self.known.get(question).filter(|(_, expiry)| now < *expiry).map(|&(path, _)| path)
     }
 
     /// Adds an asker, and says whether it is the first, for whom the SA must be asked.
-    pub(crate) fn join(&mut self, question: Question, asker: Key) -> bool {
+    pub(crate) fn join(&mut self, question: PathQuery, asker: Key) -> bool {
         let askers = &mut self.open.entry(question).or_default().askers;
         askers.push(asker);
         askers.len() == 1
     }
 
     /// Books a try, and returns how long to wait for its answer.
-    pub(crate) fn begin_try(&mut self, question: &Question) -> Duration {
+    pub(crate) fn begin_try(&mut self, question: &PathQuery) -> Duration {
         let wait = self.waits.get(&question.port).copied().unwrap_or(SHORTEST_WAIT);
         if let Some(open) = self.open.get_mut(question) {
             (open.tries, open.wait) = (open.tries + 1, wait);
@@ -109,7 +109,7 @@ impl PathCache {
     }
 
     /// Takes note of a try that got no answer, and says whether another is due.
-    pub(crate) fn back_off(&mut self, question: &Question) -> bool {
+    pub(crate) fn back_off(&mut self, question: &PathQuery) -> bool {
         let Some(open) = self.open.get(question) else { return false };
         let wait = self.waits.entry(question.port).or_default();
         *wait = (2 * open.wait).clamp(*wait, LONGEST_WAIT);
@@ -117,11 +117,11 @@ impl PathCache {
     }
 
     /// Starts the count of tries again, for a new subnet manager.
-    pub(crate) fn restart(&mut self, question: &Question) {
+    pub(crate) fn restart(&mut self, question: &PathQuery) {
         self.open.entry(*question).and_modify(|open| open.tries = 0);
     }
 
-    pub(crate) fn tries(&self, question: &Question) -> u8 {
+    pub(crate) fn tries(&self, question: &PathQuery) -> u8 {
         self.open.get(question).map_or(0, |open| open.tries)
     }
 
@@ -129,7 +129,7 @@ impl PathCache {
     pub(crate) fn settle(
         &mut self,
         now: Instant,
-        question: Question,
+        question: PathQuery,
         path: Option<Path>,
     ) -> Vec<Key> {
         if let Some(path) = path {
@@ -145,7 +145,7 @@ impl PathCache {
     }
 
     /// Forgets a path on which the peer was not found.
-    pub(crate) fn distrust(&mut self, question: &Question) {
+    pub(crate) fn distrust(&mut self, question: &PathQuery) {
         self.known.remove(question);
     }
 

@@ -21,7 +21,7 @@ pub(super) enum Identity {
 
 /// The numbers are places in [`Agent::ports`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Question {
+pub(super) enum PmaQuery {
     Class,
     Node,
     Description,
@@ -33,7 +33,7 @@ pub(super) enum Question {
     Extended(usize),
 }
 
-impl Question {
+impl PmaQuery {
     fn attribute(self) -> (AttributeId, &'static str) {
         match self {
             Self::Class => (<ClassPortInfo as Attribute>::ID, ClassPortInfo::NAME),
@@ -68,7 +68,7 @@ pub(super) struct Agent {
     /// Whether it showed none.
     pub(super) is_clean: bool,
     capabilities: Capabilities,
-    next: Option<Question>,
+    next: Option<PmaQuery>,
     in_flight: usize,
     silences: u8,
     is_reported: bool,
@@ -83,7 +83,7 @@ impl Agent {
             tries_sum: false,
             is_clean: false,
             capabilities: Capabilities::default(),
-            next: Some(Question::Class),
+            next: Some(PmaQuery::Class),
             in_flight: 0,
             silences: 0,
             is_reported: false,
@@ -98,17 +98,17 @@ impl Agent {
         self.next.is_none() && self.in_flight == 0
     }
 
-    pub(super) fn ask(&mut self) -> Option<Question> {
-        if self.next == Some(Question::Node) && self.identity == Identity::Known {
+    pub(super) fn ask(&mut self) -> Option<PmaQuery> {
+        if self.next == Some(PmaQuery::Node) && self.identity == Identity::Known {
             self.next = self.first_port();
         }
         let question = self.next.take()?;
         let after = |index: usize| Some(index + 1).filter(|&next| next < self.ports.len());
         let first_extended =
-            Some(Question::Extended(0)).filter(|_| self.capabilities.has_extended_counters());
+            Some(PmaQuery::Extended(0)).filter(|_| self.capabilities.has_extended_counters());
         self.next = match question {
-            Question::Basic(index) => after(index).map(Question::Basic).or(first_extended),
-            Question::Extended(index) => after(index).map(Question::Extended),
+            PmaQuery::Basic(index) => after(index).map(PmaQuery::Basic).or(first_extended),
+            PmaQuery::Extended(index) => after(index).map(PmaQuery::Extended),
             // What follows depends on the answer.
             _ => None,
         };
@@ -116,32 +116,32 @@ impl Agent {
         Some(question)
     }
 
-    fn first_port(&self) -> Option<Question> {
+    fn first_port(&self) -> Option<PmaQuery> {
         let needs_basic = Reading::needs_basic(self.capabilities);
         let has_sum = self.capabilities.contains(Capabilities::ALL_PORT_SELECT);
         if self.tries_sum && has_sum && self.ports.len() > 1 {
-            return Some(Question::Sum { is_extended: !needs_basic });
+            return Some(PmaQuery::Sum { is_extended: !needs_basic });
         }
-        let question = if needs_basic { Question::Basic(0) } else { Question::Extended(0) };
+        let question = if needs_basic { PmaQuery::Basic(0) } else { PmaQuery::Extended(0) };
         (!self.ports.is_empty()).then_some(question)
     }
 
-    pub(super) fn to_mad(&self, question: Question) -> Mad {
+    pub(super) fn to_mad(&self, question: PmaQuery) -> Mad {
         let number = |index: usize| self.ports[index].port;
         match question {
-            Question::Class => ClassPortInfo::default().to_mad(Method::GET, 0),
-            Question::Node => NodeInfo::new().to_mad(Method::GET, 0),
-            Question::Description => NodeDescription::new().to_mad(Method::GET, 0),
-            Question::Sum { is_extended: false } => {
+            PmaQuery::Class => ClassPortInfo::default().to_mad(Method::GET, 0),
+            PmaQuery::Node => NodeInfo::new().to_mad(Method::GET, 0),
+            PmaQuery::Description => NodeDescription::new().to_mad(Method::GET, 0),
+            PmaQuery::Sum { is_extended: false } => {
                 PortCounters::new().set_port_select(ALL_PORTS).to_mad(Method::GET, 0)
             }
-            Question::Sum { is_extended: true } => {
+            PmaQuery::Sum { is_extended: true } => {
                 PortCountersExtended::new().set_port_select(ALL_PORTS).to_mad(Method::GET, 0)
             }
-            Question::Basic(index) => {
+            PmaQuery::Basic(index) => {
                 PortCounters::new().set_port_select(number(index)).to_mad(Method::GET, 0)
             }
-            Question::Extended(index) => {
+            PmaQuery::Extended(index) => {
                 PortCountersExtended::new().set_port_select(number(index)).to_mad(Method::GET, 0)
             }
         }
@@ -150,36 +150,36 @@ impl Agent {
     /// Takes an outcome, and returns how many requests may follow it.
     pub(super) fn take(
         &mut self,
-        question: Question,
+        question: PmaQuery,
         answer: Result<&Mad, Failure>,
         problems: &mut Problems,
     ) -> usize {
         self.in_flight -= 1;
         match (question, answer) {
-            (Question::Class, Ok(mad)) => {
+            (PmaQuery::Class, Ok(mad)) => {
                 self.capabilities = mad.attribute::<ClassPortInfo>().capabilities();
-                self.next = Some(Question::Node);
+                self.next = Some(PmaQuery::Node);
             }
-            (Question::Class, Err(failure)) => {
+            (PmaQuery::Class, Err(failure)) => {
                 self.report(question, failure, problems);
                 // An agent that is alive has the basic counters, whatever else it refuses.
-                self.next = Some(Question::Node).filter(|_| failure != Failure::NoReply);
+                self.next = Some(PmaQuery::Node).filter(|_| failure != Failure::NoReply);
             }
-            (Question::Node, Ok(mad)) => match self.take_node(mad.attribute()) {
+            (PmaQuery::Node, Ok(mad)) => match self.take_node(mad.attribute()) {
                 Ok(next) => self.next = next,
                 Err(problem) => problems.add(*problem),
             },
-            (Question::Node, Err(failure)) if self.ports.is_empty() => {
+            (PmaQuery::Node, Err(failure)) if self.ports.is_empty() => {
                 self.report(question, failure, problems);
             }
-            (Question::Description, Ok(mad)) => {
+            (PmaQuery::Description, Ok(mad)) => {
                 let text = mad.attribute::<NodeDescription>().text();
                 self.ports.iter_mut().for_each(|port| port.description = text);
                 self.next = self.first_port();
             }
-            (Question::Node | Question::Description, Err(_)) => self.next = self.first_port(),
+            (PmaQuery::Node | PmaQuery::Description, Err(_)) => self.next = self.first_port(),
             // A sum that fails says nothing, so the ports are read then too.
-            (Question::Sum { is_extended }, answer) => {
+            (PmaQuery::Sum { is_extended }, answer) => {
                 let mut sum = Reading::new(self.lid, ALL_PORTS);
                 sum.capabilities = self.capabilities;
                 sum.basic = answer.ok().filter(|_| !is_extended).map(|mad| *mad.attribute());
@@ -188,11 +188,11 @@ impl Agent {
                 self.tries_sum = false;
                 self.next = self.first_port().filter(|_| !self.is_clean);
             }
-            (Question::Basic(index), Ok(mad)) => self.ports[index].basic = Some(*mad.attribute()),
-            (Question::Extended(index), Ok(mad)) => {
+            (PmaQuery::Basic(index), Ok(mad)) => self.ports[index].basic = Some(*mad.attribute()),
+            (PmaQuery::Extended(index), Ok(mad)) => {
                 self.ports[index].extended = Some(*mad.attribute());
             }
-            (Question::Basic(_) | Question::Extended(_), Err(failure)) => {
+            (PmaQuery::Basic(_) | PmaQuery::Extended(_), Err(failure)) => {
                 self.report(question, failure, problems);
                 self.silences += u8::from(failure == Failure::NoReply);
                 if self.silences >= MAX_SILENCES {
@@ -200,19 +200,19 @@ impl Agent {
                 }
             }
         }
-        if let Question::Basic(index) | Question::Extended(index) = question {
+        if let PmaQuery::Basic(index) | PmaQuery::Extended(index) = question {
             self.ports[index].capabilities = self.capabilities;
         }
         match (question, self.next) {
             (_, None) => 0,
             // The first port's answer shows that the way is clear for more.
-            (Question::Basic(0), _) => DEPTH,
-            (Question::Extended(0), _) if !Reading::needs_basic(self.capabilities) => DEPTH,
+            (PmaQuery::Basic(0), _) => DEPTH,
+            (PmaQuery::Extended(0), _) if !Reading::needs_basic(self.capabilities) => DEPTH,
             _ => 1,
         }
     }
 
-    fn take_node(&mut self, info: &NodeInfo) -> Result<Option<Question>, Box<Problem>> {
+    fn take_node(&mut self, info: &NodeInfo) -> Result<Option<PmaQuery>, Box<Problem>> {
         let (lid, found_guid, port_count) = (self.lid, info.node_guid(), info.num_ports());
         let is_switch = info.node_type() == NodeType::SWITCH;
         if let (Identity::Saved, Some(place)) = (self.identity, self.place(0)) {
@@ -231,16 +231,16 @@ impl Agent {
         if let Some(port) = self.ports.pop_if(|reading| !exists(reading.port)).map(|r| r.port) {
             return Err(Problem::NoSuchPort { lid, port, port_count }.into());
         }
-        Ok(Some(Question::Description))
+        Ok(Some(PmaQuery::Description))
     }
 
     pub(super) fn place(&self, index: usize) -> Option<Place> {
         self.ports.get(index)?.place()
     }
 
-    fn report(&mut self, question: Question, failure: Failure, problems: &mut Problems) {
+    fn report(&mut self, question: PmaQuery, failure: Failure, problems: &mut Problems) {
         let index = match question {
-            Question::Basic(index) | Question::Extended(index) => index,
+            PmaQuery::Basic(index) | PmaQuery::Extended(index) => index,
             _ => 0,
         };
         if !std::mem::replace(&mut self.is_reported, true) {

@@ -12,7 +12,7 @@ use mad_topology::Topology;
 use mad_wire::{Lid, Mad};
 
 use crate::{Discovered, Failure, Problem, Problems, Progress, Request, Sweep, Token};
-use agent::{Agent, Identity, Question};
+use agent::{Agent, Identity, PmaQuery};
 pub use readings::{Reading, Readings};
 
 /// After this many requests without a reply, an agent is asked nothing more.
@@ -28,7 +28,7 @@ pub struct CounterSweep {
     problems: Problems,
     /// The agents that may send a request, each as often as it may.
     turns: VecDeque<usize>,
-    in_flight: HashMap<Token, (usize, Question)>,
+    in_flight: HashMap<Token, (usize, PmaQuery)>,
     requests: u32,
     agents_done: usize,
     /// Failed checks of a saved LID since the last good one, if any has failed at all.
@@ -90,7 +90,7 @@ impl CounterSweep {
         let Some((index, question)) = self.in_flight.remove(&token) else { return };
         let answer = response.ok_or(Failure::NoReply).and_then(|mad| question.check(mad));
         let agent = &mut self.agents[index];
-        if question == Question::Node && agent.identity == Identity::Saved {
+        if question == PmaQuery::Node && agent.identity == Identity::Saved {
             self.unchecked = match (answer, self.unchecked) {
                 (Ok(_), count) => count.map(|_| 0),
                 (Err(_), Some(count)) => Some(count.saturating_add(1)),

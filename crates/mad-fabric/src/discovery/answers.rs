@@ -5,14 +5,14 @@ use mad_wire::smp::{LinkSpeed, NodeDescription, NodeInfo, PhysicalState, PortInf
 use mad_wire::{DirectedRoute, Mad};
 
 use super::cables::LooseEnd;
-use super::question::{Question, tells_fdr10};
+use super::question::{SmpQuery, tells_fdr10};
 use super::{Discovery, Job, Visit};
 use crate::{Failure, Problem};
 
 impl Discovery {
     pub(super) fn take_answer(&mut self, job: Job, mad: &Mad) -> Result<(), Failure> {
         let (question, port) = match job {
-            Job::Start => (Question::Neighbor, None),
+            Job::Start => (SmpQuery::Neighbor, None),
             Job::Ask(question, port) => (question, Some(port)),
         };
         if mad.header.attribute_id() != question.attribute().0 {
@@ -22,15 +22,15 @@ impl Discovery {
         self.visits[port.node.index()].silences = 0;
         let topology = &mut self.report.topology;
         match question {
-            Question::Neighbor => self.take_node(Some(port), mad.attribute())?,
-            Question::Description => {
+            SmpQuery::Neighbor => self.take_node(Some(port), mad.attribute())?,
+            SmpQuery::Description => {
                 topology[port.node].description = mad.attribute::<NodeDescription>().text();
             }
-            Question::Switch => {
+            SmpQuery::Switch => {
                 topology[port.node].enhanced_port0 = mad.attribute::<SwitchInfo>().enhanced_port0();
             }
-            Question::Port => self.take_port(port, mad.attribute()),
-            Question::Fdr10 => {
+            SmpQuery::Port => self.take_port(port, mad.attribute()),
+            SmpQuery::Fdr10 => {
                 topology[port].speed = Some(LinkSpeed::Qdr.with_mlnx(mad.attribute()));
             }
         }
@@ -75,11 +75,11 @@ impl Discovery {
         let end_port = if is_switch { entry.node.port(0) } else { entry };
         topology[end_port].guid = info.port_guid();
 
-        self.ask(Question::Description, end_port);
+        self.ask(SmpQuery::Description, end_port);
         if is_switch {
-            self.ask(Question::Switch, end_port);
+            self.ask(SmpQuery::Switch, end_port);
         }
-        self.ask(Question::Port, end_port);
+        self.ask(SmpQuery::Port, end_port);
     }
 
     fn take_port(&mut self, at: PortRef, info: &PortInfo) {
@@ -92,7 +92,7 @@ impl Discovery {
             visit.capabilities = (info.capability_mask(), info.capability_mask2());
         }
         if at.number == 0 {
-            return (1..=port_count).for_each(|n| self.ask(Question::Port, at.node.port(n)));
+            return (1..=port_count).for_each(|n| self.ask(SmpQuery::Port, at.node.port(n)));
         }
 
         let mut end_port = PortInfo::new();
@@ -106,7 +106,7 @@ impl Discovery {
         let leads_on =
             topology[at].peer().is_none() && (is_switch || topology.origin() == Some(at));
         if is_up && may_be_fdr10 && speed == Some(LinkSpeed::Qdr) {
-            self.ask(Question::Fdr10, at);
+            self.ask(SmpQuery::Fdr10, at);
         }
         if leads_on {
             self.follow(at, is_up);
@@ -121,7 +121,7 @@ impl Discovery {
         } else if self.route_to(port).hops().len() == DirectedRoute::MAX_HOPS {
             self.loose_ends.insert(port, LooseEnd::TooFar);
         } else {
-            self.ask(Question::Neighbor, port);
+            self.ask(SmpQuery::Neighbor, port);
         }
     }
 }

@@ -11,7 +11,7 @@ use mad_wire::Guid;
 use mad_wire::smp::NodeInfo;
 
 use super::Discovery;
-use super::question::Question;
+use super::question::SmpQuery;
 use crate::Problem;
 
 /// What is known of a switch's port that has no cable in the topology.
@@ -47,7 +47,7 @@ impl Discovery {
             self.report_twin(via, entry);
         } else if !is_switch && via != entry {
             topology[entry].guid = info.port_guid();
-            self.ask(Question::Port, entry);
+            self.ask(SmpQuery::Port, entry);
         }
     }
 

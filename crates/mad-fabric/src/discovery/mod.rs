@@ -13,7 +13,7 @@ use mad_wire::{Attribute, DirectedRoute, Lid, Mad, MadHeader, ManagementClass, M
 use serde::Serialize;
 
 use crate::{Failure, Place, Problem, Problems, Progress, Request, Sweep, Token};
-use question::Question;
+use question::SmpQuery;
 
 /// After this many requests in a row without a reply, a switch is asked nothing more.
 const MAX_SILENCES: u8 = 4;
@@ -50,7 +50,7 @@ struct Visit {
 enum Job {
     /// Get the local node's NodeInfo.
     Start,
-    Ask(Question, PortRef),
+    Ask(SmpQuery, PortRef),
 }
 
 /// The result of a [`Discovery`]. As JSON it has the keys of both its parts.
@@ -154,20 +154,20 @@ impl Sweep for Discovery {
 }
 
 impl Discovery {
-    fn ask(&mut self, question: Question, port: PortRef) {
+    fn ask(&mut self, question: SmpQuery, port: PortRef) {
         // A look through a port goes between the questions to its switch, so that a window is
         // spread over many nodes. The walk stays breadth-first, as switches still take turns.
         match question {
-            Question::Neighbor => self.queue.push_front(Job::Ask(question, port)),
+            SmpQuery::Neighbor => self.queue.push_front(Job::Ask(question, port)),
             _ => self.queue.push_back(Job::Ask(question, port)),
         }
     }
 
     /// `None` if the question is no longer worth asking.
-    fn route_for(&self, question: Question, port: PortRef) -> Option<DirectedRoute> {
+    fn route_for(&self, question: SmpQuery, port: PortRef) -> Option<DirectedRoute> {
         if self.visits[port.node.index()].silences >= MAX_SILENCES {
             None
-        } else if question == Question::Neighbor {
+        } else if question == SmpQuery::Neighbor {
             (!self.is_full).then(|| self.route_beyond(port))
         } else {
             Some(self.route_to(port))
@@ -196,16 +196,16 @@ impl Discovery {
     fn fail(&mut self, job: Job, failure: Failure) {
         let problem = match job {
             Job::Start => Problem::Mute { route: DirectedRoute::LOCAL, neighbor: None, failure },
-            Job::Ask(Question::Neighbor, port) => {
+            Job::Ask(SmpQuery::Neighbor, port) => {
                 let (route, neighbor) = (self.route_beyond(port), Some(self.place(port)));
                 Problem::Mute { route, neighbor, failure }
             }
             // Firmware that lacks the attribute has no FDR10 either.
-            Job::Ask(Question::Fdr10, _) if matches!(failure, Failure::Refused(_)) => return,
+            Job::Ask(SmpQuery::Fdr10, _) if matches!(failure, Failure::Refused(_)) => return,
             Job::Ask(question, port) => {
                 let is_switch = self.report.topology[port.node].is_switch();
                 let visit = &mut self.visits[port.node.index()];
-                if is_switch && failure == Failure::NoReply && question != Question::Fdr10 {
+                if is_switch && failure == Failure::NoReply && question != SmpQuery::Fdr10 {
                     visit.silences = visit.silences.saturating_add(1);
                 }
                 if std::mem::replace(&mut visit.is_reported, true) {

@@ -5,7 +5,7 @@ use mad_wire::{Attribute, AttributeId, Layout};
 
 /// What is asked about a port that is already known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Question {
+pub(super) enum SmpQuery {
     /// Who is at the far end of its cable.
     Neighbor,
     Description,
@@ -14,7 +14,7 @@ pub(super) enum Question {
     Fdr10,
 }
 
-impl Question {
+impl SmpQuery {
     pub(super) fn attribute(self) -> (AttributeId, &'static str) {
         match self {
             Self::Neighbor => (NodeInfo::ID, NodeInfo::NAME),

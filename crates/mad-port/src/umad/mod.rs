@@ -5,13 +5,13 @@ mod device;
 mod endpoint;
 mod interfaces;
 mod ip;
+mod leader;
 mod netlink;
 mod packet;
 mod ports;
 mod preload;
 mod reactor;
 mod receive;
-mod relay;
 mod send;
 mod sysfs;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use mad_agent::{Instant, Namespace, Port, Registration, Transmit};
-use mad_wire::{Guid, PortId};
+use mad_wire::{Guid, PortId, Qpn};
 
 use self::device::Opener;
 use self::ip::Network;
@@ -216,6 +216,10 @@ impl Transport for UmadTransport {
 
     fn has_route(&mut self, flow: Flow) -> bool {
         self.network.has_route(&self.ports, flow)
+    }
+
+    fn user_of(&self, port: PortId, qpn: Qpn) -> Option<u32> {
+        netlink::user_of(&self.ports.get(port).ok()?.port, qpn)
     }
 
     fn add_namespace(&mut self, id: Namespace, sockets: NamespaceSockets) -> Result<(), Error> {

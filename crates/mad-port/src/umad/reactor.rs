@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use umad_sys::Readiness;
 
 use super::device::Device;
-use super::relay::{self, Relay};
+use super::leader::{self, Leadership};
 use crate::{Driver, Scheduler};
 
 /// Nothing can interrupt the preload's `poll`, so this is how late a wake can be there.
@@ -75,8 +75,9 @@ struct Shared {
     /// Only a sleeping thread costs a system call to wake.
     is_sleeping: AtomicBool,
     /// Whoever holds this waits for the descriptors, and gives the driver its turn.
-    wheel: Mutex<Option<Wheel>>,
-    relay: Relay,
+    event_loop: Mutex<Option<EventLoop>>,
+    leadership: Leadership,
+    own_thread: OnceLock<thread::ThreadId>,
     ready: Mutex<Ready>,
     has_named: AtomicBool,
     /// The one device of ibsim's preload, which epoll does not know.
@@ -90,14 +91,14 @@ struct Ready {
     named: VecDeque<u64>,
 }
 
-struct Wheel {
+struct EventLoop {
     driver: Driver,
     next_turn: Option<Instant>,
 }
 
-impl fmt::Debug for Wheel {
+impl fmt::Debug for EventLoop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wheel").field("next_turn", &self.next_turn).finish_non_exhaustive()
+        f.debug_struct("EventLoop").field("next_turn", &self.next_turn).finish_non_exhaustive()
     }
 }
 
@@ -115,8 +116,9 @@ impl Reactor {
             wake,
             due: AtomicU64::new(NEVER),
             is_sleeping: AtomicBool::new(false),
-            wheel: Mutex::default(),
-            relay: Relay::default(),
+            event_loop: Mutex::default(),
+            leadership: Leadership::default(),
+            own_thread: OnceLock::new(),
             ready: Mutex::default(),
             has_named: AtomicBool::new(false),
             preloaded: OnceLock::new(),
@@ -237,19 +239,26 @@ impl Reactor {
 
     /// Waits until the driver's turn has come, but not past `limit`, and gives it that turn.
     /// `false` once it has ended.
-    pub(super) fn lap(&self, limit: Option<Instant>) -> bool {
-        let mut wheel = self.0.wheel.lock();
-        let Some(Wheel { driver, next_turn }) = &mut *wheel else { return false };
+    pub(super) fn run_once(&self, limit: Option<Instant>) -> bool {
+        let mut event_loop = self.0.event_loop.lock();
+        let Some(EventLoop { driver, next_turn }) = &mut *event_loop else { return false };
         self.wait_until(next_turn.iter().chain(&limit).min().copied());
         match driver().continue_value() {
             Some(next) => *next_turn = next,
-            None => *wheel = None,
+            None => *event_loop = None,
         }
-        wheel.is_some()
+        event_loop.is_some()
     }
 
-    pub(super) fn relay(&self) -> &Relay {
-        &self.0.relay
+    /// Whether the driver's present turn is on the reactor's own thread. If not, the next one is.
+    pub fn return_to_own_thread(&self) -> bool {
+        let current = thread::current();
+        self.0.leadership.resign(&current);
+        self.0.own_thread.get() == Some(&current.id())
+    }
+
+    pub(super) fn leadership(&self) -> &Leadership {
+        &self.0.leadership
     }
 }
 
@@ -265,9 +274,11 @@ impl Scheduler for Reactor {
     fn start(&self, driver: Driver) -> io::Result<()> {
         let reactor = self.clone();
         let run = move || {
-            *reactor.0.wheel.lock() = Some(Wheel { driver, next_turn: Some(Instant::ZERO) });
-            while reactor.lap(None) {
-                reactor.relay().stand_by(&reactor);
+            reactor.0.own_thread.get_or_init(|| thread::current().id());
+            *reactor.0.event_loop.lock() =
+                Some(EventLoop { driver, next_turn: Some(Instant::ZERO) });
+            while reactor.run_once(None) {
+                reactor.leadership().follow(&reactor);
             }
         };
         thread::Builder::new().name("madstack".into()).spawn(run).map(drop)
@@ -292,7 +303,7 @@ impl Scheduler for Reactor {
         deadline: Option<Instant>,
         poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> bool {
-        relay::block(self, deadline, poll)
+        leader::block(self, deadline, poll)
     }
 }
 

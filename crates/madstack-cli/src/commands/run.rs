@@ -1,4 +1,4 @@
-//! `madstack run`: an unmodified librdmacm program, on the daemon.
+//! `madstack run`: an unmodified librdmacm program, on our CM.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
+use madstack::transport::UmadTransport;
 use madstack::{Access, Config, Stack};
 
 use crate::exit;
@@ -24,6 +25,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     folder: FolderOption,
 
+    /// Let the program take the ports itself, with no daemon. Only one process can have a port
+    #[arg(long, conflicts_with = "runtime_dir")]
+    direct: bool,
+
     /// A program that is dynamically linked with librdmacm, or loads it, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -36,12 +41,16 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut config = Config::default();
     (config.access, config.runtime_dir) = (Access::Daemon, args.folder.runtime_dir.clone());
     // The program would only say "No such device".
-    drop(Stack::open_with(config)?);
+    match args.direct {
+        true => drop(UmadTransport::open().context("cannot open a port")?),
+        false => drop(Stack::open_with(config)?),
+    }
 
     let mut command = Command::new(program);
     // The program may change its working directory.
     let folder = args.folder.runtime_dir.clone().unwrap_or_else(madstack::daemon::runtime_dir);
     command.env("MADSTACK_RUNTIME_DIR", path::absolute(folder)?);
+    command.env("MADSTACK_DIRECT", if args.direct { "1" } else { "0" });
     for (name, ours) in loader_settings(&library)? {
         command.env(name, prepend(ours, env::var_os(name)));
     }

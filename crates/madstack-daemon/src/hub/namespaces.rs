@@ -3,8 +3,8 @@
 use mad_agent::Namespace;
 use mad_cm::State;
 use mad_engine::Key;
+use mad_engine::protocol::{PortStatus, Response};
 use mad_port::HostEvent;
-use madstack_protocol::{PortStatus, Response};
 
 use super::Hub;
 use crate::client::ClientId;
@@ -32,7 +32,7 @@ impl Hub {
                         run it in the daemon's"
                 .into());
         } else if !namespace.is_own() {
-            let sockets = std::mem::take(&mut client.passed).into_sockets(namespace).ok_or(
+            let sockets = client.passed.take_sockets(namespace).ok_or(
                 "it is in another network namespace, and has passed no sockets of that; give it \
                  the daemon's release of madstack, and let it open netlink and UDP sockets",
             )?;
@@ -66,8 +66,8 @@ impl Hub {
         let unused = self.views.iter().filter(|(id, view)| !id.is_own() && view.clients == 0);
         for namespace in unused.map(|(&id, _)| id).collect::<Vec<_>>() {
             let sessions = self.sessions.iter().filter(|(_, it)| it.owner.namespace == namespace);
-            let entries = sessions.flat_map(|(&id, _)| self.entries_from((id, Key(0))));
-            let summaries = entries.filter_map(|(_, entry)| entry.summary);
+            let entries = sessions.flat_map(|(&id, _)| self.entries_from(Key::first(id)));
+            let summaries = entries.filter_map(|(key, _)| self.engine.summary(key));
             let open = summaries.filter(|summary| summary.state != State::Timewait).count();
             let (before, ticks) = &mut self.views.entry(namespace).or_default().closing;
             *ticks = if open < *before { 0 } else { *ticks + u8::from(is_tick) };

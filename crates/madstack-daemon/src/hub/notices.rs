@@ -2,13 +2,12 @@
 
 use std::time::SystemTime;
 
-use mad_cm::Service;
-use mad_engine::{Decision, Key, Notice};
+use mad_engine::protocol::{Request, Response};
+use mad_engine::{Cause, Decision, Handle, Key, Notice};
 use mad_wire::cm::RejReason;
-use madstack_protocol::{Handle, Response};
 
-use super::{Hub, Place, SessionId};
-use crate::journal::{About, Kind};
+use super::Hub;
+use crate::entry::{Entry, Kind};
 
 impl Hub {
     /// Says whether there were any.
@@ -16,124 +15,108 @@ impl Hub {
         let mut any = false;
         while let Some((key, notice)) = self.engine.poll_notice() {
             any = true;
-            match (self.by_key.get(&key).copied(), notice) {
-                (
-                    Some(listener),
-                    notice @ (Notice::Requested(..) | Notice::LookupRequested(..)),
-                ) => {
-                    self.on_arrival(listener, notice);
-                }
-                (Some(place), notice) if notice.is_last() => {
-                    self.by_key.remove(&key);
-                    self.on_last_notice(place, notice);
-                }
-                (Some(place), notice) => self.on_notice(place, notice),
-                // A request that we turned away is running out.
-                (None, _) => {}
+            match notice.arrival().zip(Kind::of_arrival(&notice)) {
+                Some((handle, kind)) => self.on_arrival(key, handle, kind, notice),
+                None => self.on_notice(key, notice),
             }
         }
         any
     }
 
-    fn on_arrival(&mut self, (session, listener): Place, mut notice: Notice) {
-        let local = |id: mad_wire::ServiceId, ip: Option<mad_cm::IpEndpoints>| {
-            let by_address =
-                id.to_port().zip(ip).map(|((space, _), ip)| Service::Ip(space, ip.local));
-            Some(by_address.unwrap_or(Service::Id(id)))
-        };
-        let (key, kind, refusal) = match &mut notice {
-            Notice::Requested(key, arrival) => {
-                let request = &arrival.request;
-                let remote = request.ip.map_or_else(
-                    || format!("GID {}", request.path.remote_gid),
-                    |ip| ip.remote.to_string(),
-                );
-                let kind = Kind::Connection {
-                    local: local(request.service_id, request.ip),
-                    remote: remote.into(),
-                };
-                (key, kind, Decision::Reject(RejReason::NO_RESOURCES, Vec::new()))
-            }
-            Notice::LookupRequested(key, request) => {
-                let remote =
-                    request.ip.map_or_else(|| request.from.to_string(), |ip| ip.remote.to_string());
-                let kind = Kind::Lookup {
-                    local: local(request.service_id, request.ip),
-                    remote: remote.into(),
-                };
-                (key, kind, Decision::RefuseLookup(Vec::new()))
-            }
-            _ => return,
-        };
-        let about = About { kind, began: SystemTime::now(), latest: None };
+    fn on_arrival(&mut self, listener: Key, handle: Handle, kind: Kind, notice: Notice) {
+        let (key, session) = (Key { handle, ..listener }, listener.session);
+        let entry = Entry::new(kind, SystemTime::now());
         let has_room =
-            self.check_quota_of_ids(session).and_then(|()| match self.is_behind(session) {
-                true => Err(mad_engine::Cause::Daemon(
-                    "the listener's program does not read its events".into(),
-                )),
+            self.check_quota_of_ids(session).and_then(|()| match self.is_slow(session) {
+                true => {
+                    Err(Cause::Daemon("the listener's program does not read its events".into()))
+                }
                 false => Ok(()),
             });
-        if self.owner(session).token.is_none() {
-            return self.engine.close(*key);
-        } else if let Err(cause) = has_room {
-            self.tally.refusals += 1;
-            self.record_failure(session, &about, self.engine.summary(*key), &Notice::Failed(cause));
-            return self.engine.decide(*key, &refusal);
-        }
-        self.last_arrival += 2;
-        let handle = Key(self.last_arrival);
-        let key = std::mem::replace(key, handle);
-        let latest = self.tell_and_keep(session, listener, notice);
-        self.add_entry((session, handle), About { latest, ..about }, Some(key));
-    }
-
-    /// Gives the notice back, for [`About::latest`]. It leaves only after the journal is written.
-    fn tell_and_keep(
-        &mut self,
-        session: SessionId,
-        handle: Handle,
-        notice: Notice,
-    ) -> Option<(Handle, Notice)> {
-        let response = Response::Notice { handle, notice };
-        self.tell(session, &response, None);
-        let Response::Notice { handle, notice } = response else { return None };
-        Some((handle, notice))
-    }
-
-    fn on_notice(&mut self, place @ (session, handle): Place, notice: Notice) {
-        self.record_failure_of(place, &notice);
-        match notice {
-            Notice::Replied(_) | Notice::Established(_) | Notice::Closed(_) | Notice::Found(_) => {
-                let latest = self.tell_and_keep(session, handle, notice);
-                self.entries.entry(place).and_modify(|entry| entry.about.latest = latest);
+        let refusal = match has_room {
+            _ if self.owner(session).token.is_none() => Request::Close { handle },
+            Ok(()) => {
+                self.add_entry(key, entry);
+                return self.tell_and_keep(key, listener.handle, notice);
             }
-            Notice::Routed => {}
+            Err(cause) => {
+                self.counters.refusals += 1;
+                self.record_failure(session, &entry, self.engine.summary(key), &cause);
+                let decision = match entry.kind {
+                    Kind::Lookup(..) => Decision::RefuseLookup(Vec::new()),
+                    _ => Decision::Reject(RejReason::NO_RESOURCES, Vec::new()),
+                };
+                Request::Decide { handle, decision }
+            }
+        };
+        self.act_for(session);
+        self.engine.submit(refusal);
+    }
+
+    pub(super) fn on_notice(&mut self, key: Key, notice: Notice) {
+        let summary = match &notice {
+            Notice::Closed(_) | Notice::Failed(_) => self.engine.take_failure(key),
+            _ => None,
+        };
+        // With no entry, it is of a request that we turned away.
+        let Some(entry) = self.change(key) else { return };
+        let failure = match &notice {
+            // It was told as lost, and is running out.
+            _ if notice.phase().is_some_and(|phase| phase <= entry.phase) => return,
+            Notice::Routed => return,
+            Notice::Listening(bound) => {
+                let mut kind = entry.kind.clone();
+                if let Kind::Listener { service, .. } = &mut kind {
+                    *service = *bound;
+                }
+                let (asked, owner) =
+                    (std::mem::replace(&mut entry.kind, kind.clone()), self.owner(key.session));
+                // A listener for lookups may have got another port space than it asked for.
+                self.usages.remove(owner, &asked);
+                self.usages.add(owner, &kind);
+                return self.tell(key.session, &Response::of(key.handle, notice), None);
+            }
             // A peer can propose without end. One that is not answered is refused.
-            Notice::PathProposed(_) if self.is_behind(session) => {}
-            notice => self.tell(session, &Response::Notice { handle, notice }, None),
+            Notice::PathProposed(_) | Notice::PathLoaded(_) => {
+                if matches!(notice, Notice::PathLoaded(_)) || !self.is_slow(key.session) {
+                    self.tell(key.session, &Response::of(key.handle, notice), None);
+                }
+                return;
+            }
+            Notice::Failed(cause) => Some((entry.clone(), cause.clone())),
+            Notice::Closed(end) if !end.is_clean() => {
+                Some((entry.clone(), Cause::Ended(end.clone())))
+            }
+            _ => None,
+        };
+        if let Some((entry, cause)) = failure {
+            self.counters.refusals += u64::from(entry.kind.is_listener() && cause != Cause::Closed);
+            self.record_failure(key.session, &entry, summary, &cause);
         }
-        self.mark_changed(place);
+        match notice.is_last() && self.owner(key.session).token.is_none() {
+            true => self.remove_entry(key),
+            false => self.tell_and_keep(key, key.handle, notice),
+        }
     }
 
-    /// The entry stays until the client has been told. Else, after a restart, the client would
-    /// ask for it again.
-    fn on_last_notice(&mut self, place @ (session, handle): Place, notice: Notice) {
-        self.record_failure_of(place, &notice);
-        self.entries
-            .entry(place)
-            .and_modify(|entry| (entry.key, entry.last) = (None, Some(notice.clone())));
-        self.mark_changed(place);
-        match self.owner(session).token {
-            Some(_) => self.tell(session, &Response::Notice { handle, notice }, Some(handle)),
-            None => self.remove_entry(place),
+    /// Queues a notice for the handle `to`. The entry keeps it, so that it is in the journal for as
+    /// long as a restart could lose it.
+    fn tell_and_keep(&mut self, key: Key, to: Handle, notice: Notice) {
+        let response = Response::Notice { handle: to, notice };
+        self.tell(key.session, &response, Some(key.handle));
+        if let (Some(it), Response::Notice { notice, .. }) = (self.entries.get_mut(&key), response)
+        {
+            it.entry.keep(to, notice);
         }
     }
 
-    fn record_failure_of(&mut self, place: Place, notice: &Notice) {
-        let is_bad = matches!(notice, Notice::Failed(_))
-            || matches!(notice, Notice::Closed(end) if !end.is_clean());
-        if let Some(entry) = self.entries.get(&place).filter(|_| is_bad) {
-            self.record_failure(place.0, &entry.about.clone(), entry.summary, notice);
+    /// An entry stays until its last notice is written. Else, after a restart, the client would ask
+    /// for the same work again.
+    pub(super) fn on_written(&mut self, key: Key) {
+        let Some(it) = self.entries.get_mut(&key) else { return };
+        it.entry.on_written();
+        if it.entry.unwritten == 0 && it.entry.is_over() {
+            self.remove_entry(key);
         }
     }
 }

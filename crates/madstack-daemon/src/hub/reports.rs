@@ -1,22 +1,35 @@
 //! What the daemon tells about itself.
 
+use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use mad_agent::Namespace;
 use mad_cm::{End, Serves, Summary};
-use mad_engine::{Cause, Key, Notice};
-use madstack_protocol::{Answer, Cursor, Entry, Failure, Party, Question, Status};
+use mad_engine::protocol::{self, Answer, Cursor, Failure, Party, Question, Status};
+use mad_engine::{Cause, Handle, Key, SessionId};
 
-use super::{Hub, SessionId};
-use crate::journal::{About, Kind, Owner};
+use super::Hub;
+use crate::entry::{Entry, Kind, Owner, since_1970};
 
 const FAILURES_KEPT: usize = 256;
 /// The most entries in one page, and the most that are looked at for it.
 const PAGE: usize = 256;
 const PAGE_SEARCH: usize = 4096;
 
+#[derive(Debug, Default)]
+pub(super) struct Counters {
+    latest_failures: VecDeque<Failure>,
+    failures: u64,
+    pub(super) refusals: u64,
+    pub(super) clients_ended: u64,
+    pub(super) ticks: u64,
+}
+
 impl Hub {
-    pub(super) fn answer(&self, asker: Owner, question: Question) -> Answer {
+    pub(super) fn answer(&mut self, asker: Owner, question: Question) -> Answer {
+        if let Question::SourcePorts(space, count) = question {
+            return Answer::SourcePorts(self.engine.source_ports(space, count));
+        }
         let sees_all_users = asker.uid == 0 || asker.uid == nix::unistd::geteuid().as_raw();
         let may_see = |uid: u32, namespace: Namespace| {
             (sees_all_users || uid == asker.uid)
@@ -26,7 +39,7 @@ impl Hub {
             Question::Status => Answer::Status(Box::new(self.status_in(asker.namespace))),
             Question::Entries(from) => self.page(from, may_see),
             Question::Failures => {
-                let failures = self.tally.latest_failures.iter();
+                let failures = self.counters.latest_failures.iter();
                 let is_shown = |Failure { entry, .. }: &&Failure| {
                     may_see(entry.uid, entry.namespace.map(Namespace).unwrap_or_default())
                 };
@@ -51,13 +64,13 @@ impl Hub {
         (status.stats, status.tables) = (self.engine.stats(), self.engine.tables());
         status.clients = self.clients.len();
         status.clients_away = self.sessions.values().filter(|session| session.is_away()).count();
-        status.listeners = self.users.values().map(|usage| usage.listeners).sum();
-        let count = |state| self.tally.states.get(&state).copied().unwrap_or(0);
+        status.listeners = self.usages.listeners();
+        let count = |state| self.engine.count_in(state);
         status.states =
             mad_cm::State::ALL.iter().map(|&state| (state.to_string(), count(state))).collect();
-        (status.failures, status.refusals) = (self.tally.failures, self.tally.refusals);
-        status.clients_ended = self.tally.clients_ended;
-        status.is_journal_current = self.persistence.is_current();
+        (status.failures, status.refusals) = (self.counters.failures, self.counters.refusals);
+        status.clients_ended = self.counters.clients_ended;
+        status.is_journal_current = self.persistence.is_current;
         status
     }
 
@@ -67,34 +80,37 @@ impl Hub {
         may_see: impl Fn(u32, Namespace) -> bool,
     ) -> Answer {
         let mut page = Vec::new();
-        for (looked_at, (&(session, handle), entry)) in
-            self.entries.range((session, Key(handle))..).enumerate()
-        {
+        let rest = self.entries.range(Key { session, handle: Handle(handle) }..);
+        for (looked_at, (&key, it)) in rest.enumerate() {
             if page.len() == PAGE || looked_at == PAGE_SEARCH {
-                return Answer::Entries(page, Some(Cursor(session, handle.0)));
+                return Answer::Entries(page, Some(Cursor(key.session, key.handle.0)));
             }
-            let Owner { uid, namespace, .. } = self.owner(session);
-            let is_shown = may_see(uid, namespace) && !matches!(entry.about.kind, Kind::Route);
-            if let Some(key) = entry.key.filter(|_| is_shown) {
-                page.push(self.describe(session, &entry.about, self.engine.summary(key)));
+            let (Owner { uid, namespace, .. }, entry) = (self.owner(key.session), &it.entry);
+            if may_see(uid, namespace) && !matches!(entry.kind, Kind::Route) && !entry.is_over() {
+                page.push(self.describe(key.session, entry, self.engine.summary(key)));
             }
         }
         Answer::Entries(page, None)
     }
 
-    fn describe(&self, session: SessionId, about: &About, summary: Option<Summary>) -> Entry {
-        let mut entry = Entry::default();
+    fn describe(
+        &self,
+        session: SessionId,
+        about: &Entry,
+        summary: Option<Summary>,
+    ) -> protocol::Entry {
+        let mut entry = protocol::Entry::default();
         let Owner { uid, pid, namespace, .. } = self.owner(session);
         (entry.uid, entry.pid, entry.namespace) =
             (uid, pid, (!namespace.is_own()).then_some(namespace.0));
-        entry.age = about.began.elapsed().unwrap_or_default();
+        entry.age = about.age();
         let (state, local, remote) = match &about.kind {
             Kind::Listener { service, serves: Serves::Nothing, .. } => {
                 ("BOUND", Some(*service), None)
             }
             Kind::Listener { service, .. } => ("LISTEN", Some(*service), None),
-            Kind::Connection { local, remote } => ("ROUTING", *local, Some(remote)),
-            Kind::Lookup { local, remote } => ("LOOKUP", *local, Some(remote)),
+            Kind::Connection(local, remote) => ("ROUTING", *local, Some(remote)),
+            Kind::Lookup(local, remote) => ("LOOKUP", *local, Some(remote)),
             Kind::Route => ("ROUTING", None, None),
         };
         entry.state = summary.map_or(state.into(), |summary| summary.state.to_string());
@@ -108,25 +124,22 @@ impl Hub {
         entry
     }
 
-    /// Keeps the reason of a connection or a lookup that ends with `notice`, unless that is none
-    /// of a failure.
+    /// Keeps the reason why a connection or a lookup has failed.
     pub(super) fn record_failure(
         &mut self,
         session: SessionId,
-        about: &About,
+        about: &Entry,
         summary: Option<Summary>,
-        notice: &Notice,
+        cause: &Cause,
     ) {
-        let cause = match (&about.kind, notice) {
-            // An answer to a lookup ends it in this way too.
-            (Kind::Listener { .. } | Kind::Route, _)
-            | (Kind::Lookup { .. }, Notice::Closed(End::Local)) => return,
-            (_, Notice::Closed(end)) => &Cause::Ended(end.clone()),
-            (_, Notice::Failed(cause)) => cause,
-            _ => return,
-        };
+        // An answer to a lookup ends it in this way too.
+        if let (Kind::Listener { .. } | Kind::Route, _)
+        | (Kind::Lookup(..), Cause::Ended(End::Local)) = (&about.kind, cause)
+        {
+            return;
+        }
         let mut failure = Failure::default();
-        failure.time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        failure.time = since_1970(SystemTime::now());
         failure.entry = self.describe(session, about, summary);
         failure.gave_up = match cause {
             Cause::Ended(End::Rejected(_) | End::LookupRefused(..) | End::Stale) => Party::Peer,
@@ -143,12 +156,12 @@ impl Hub {
             (Party::Client, None) => "its program exited".into(),
             _ => cause.to_string(),
         };
-        let Entry { pid, state, remote, .. } = &failure.entry;
+        let protocol::Entry { pid, state, remote, .. } = &failure.entry;
         tracing::debug!(pid, state, remote, "a connection failed: {}", failure.reason);
-        self.tally.failures += 1;
-        if self.tally.latest_failures.len() == FAILURES_KEPT {
-            self.tally.latest_failures.pop_front();
+        self.counters.failures += 1;
+        if self.counters.latest_failures.len() == FAILURES_KEPT {
+            self.counters.latest_failures.pop_front();
         }
-        self.tally.latest_failures.push_back(failure);
+        self.counters.latest_failures.push_back(failure);
     }
 }

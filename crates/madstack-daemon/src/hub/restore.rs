@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use mad_agent::Timers;
 use mad_cm::End;
-use mad_engine::{Cause, Engine, Notice, SavedExchange};
+use mad_engine::{Cause, Engine, Key, Notice, Phase, SavedExchange};
 use mad_port::{Reactor, Scheduler};
-use mad_stats::Stats;
 use mad_wire::CommId;
 
+use super::Hub;
 use super::persist::Persistence;
-use super::{Hub, Place, SessionId};
 use crate::client::READ_SIZE;
-use crate::journal::{About, Journal, Kind, Owner, Record};
-use crate::{Error, Settings};
+use crate::entry::{Entry, Kind, since_1970};
+use crate::journal::{Journal, Record, Records, Slot};
+use crate::{Error, Settings, memory};
 
 /// Numbers that are left out after a restart, in case the journal had fallen behind.
 const SKIPPED_COMM_IDS: u32 = 1 << 20;
@@ -24,34 +24,8 @@ const SKIPPED_ARRIVALS: u64 = 1 << 32;
 /// A killed predecessor gives up its lock a moment before its ports.
 const CLAIM_TRIES: u32 = 10;
 const CLAIM_PAUSE: Duration = Duration::from_millis(100);
-
-/// What a journal comes to.
-#[derive(Default)]
-struct Legacy {
-    progress: Option<(CommId, u64)>,
-    stats: Stats,
-    last_session: SessionId,
-    sessions: BTreeMap<SessionId, Owner>,
-    entries: BTreeMap<Place, (Box<About>, Option<Box<SavedExchange>>)>,
-}
-
-impl Legacy {
-    fn take(&mut self, record: Record) {
-        match record {
-            Record::Progress { comm_id, arrival } => self.progress = Some((comm_id, arrival)),
-            Record::Counters(stats) => self.stats = stats,
-            Record::Session(id, owner) => {
-                self.last_session = self.last_session.max(id);
-                self.sessions.insert(id, owner);
-            }
-            Record::SessionGone(id) => drop(self.sessions.remove(&id)),
-            Record::Entry(session, handle, about, saved) => {
-                drop(self.entries.insert((session, handle), (about, saved)))
-            }
-            Record::EntryGone(session, handle) => drop(self.entries.remove(&(session, handle))),
-        }
-    }
-}
+/// No peer repeats a message for longer, whatever has happened to the wall clock.
+const LONGEST_ANSWER: Duration = Duration::from_secs(3600);
 
 impl Hub {
     /// A hub with all that the journal in `dir` holds.
@@ -62,14 +36,9 @@ impl Hub {
         (scheduler, reactor): (Arc<dyn Scheduler>, Reactor),
     ) -> Result<Self, Error> {
         claim_some_port(&mut engine).map_err(Error::NoPort)?;
-        let mut legacy = Legacy::default();
-        let journal = Journal::open(dir, |record| legacy.take(record))?;
-        let (comm_id, arrival) = legacy.progress.unwrap_or((engine.last_comm_id(), 0));
-        engine.continue_after(CommId(comm_id.0.wrapping_add(SKIPPED_COMM_IDS)), &legacy.stats);
         engine.hold_sends();
-
-        let (clients, touched, sessions, by_token, users, entries, by_key, tally) =
-            Default::default();
+        let (journal, records, progress) = Journal::open(dir)?;
+        let (clients, sessions, by_token, entries, usages, counters) = Default::default();
         let mut hub = Self {
             started: scheduler.now(),
             engine,
@@ -77,62 +46,109 @@ impl Hub {
             scheduler,
             reactor,
             clients,
-            touched,
+            touched: Vec::new(),
             held_back: Timers::default(),
             buffer: vec![0; READ_SIZE].into(),
-            ended: Vec::new(),
-            to_close: VecDeque::new(),
+            written: Vec::new(),
+            last_client: 0,
             sessions,
             by_token,
-            users,
             entries,
-            by_key,
-            last_client: 0,
-            last_session: legacy.last_session,
-            last_arrival: arrival.wrapping_add(SKIPPED_ARRIVALS),
+            to_close: VecDeque::new(),
+            last_session: 0,
+            usages,
+            peak: 0,
             views: BTreeMap::new(),
             has_left_namespace: false,
             seen_port_changes: 0,
-            persistence: Persistence::new(journal, legacy.last_session),
-            tally,
+            persistence: Persistence::new(journal, progress.is_behind),
+            counters,
         };
         hub.look_at_ports();
-        legacy.sessions.iter().for_each(|(&id, &owner)| hub.add_session(id, owner));
-        for (place, (about, saved)) in legacy.entries {
-            if hub.sessions.contains_key(&place.0) {
-                hub.restore(place, *about, saved);
-            }
+        hub.restore(records);
+
+        let (id, arrival) = progress.numbers.unwrap_or(hub.engine.last_numbers());
+        let arrivals = hub.entries.keys().map(|key| key.handle.0).filter(|it| it % 2 == 0);
+        let arrival = arrivals.fold(arrival & !1, u64::max) + SKIPPED_ARRIVALS;
+        let numbers = (CommId(id.0.wrapping_add(SKIPPED_COMM_IDS)), arrival);
+        hub.engine.continue_after(numbers, &hub.persistence.stats.0);
+        if !hub.sessions.is_empty() {
+            tracing::info!("took over {} IDs of {} clients", hub.entries.len(), hub.sessions.len());
         }
-        if !legacy.sessions.is_empty() {
-            tracing::info!(
-                "took over {} IDs of {} clients",
-                hub.entries.len(),
-                legacy.sessions.len()
-            );
-        }
-        let dead = legacy.sessions.into_iter().filter(|(_, owner)| owner.token.is_none());
-        dead.for_each(|(id, _)| hub.end_session(id));
-        hub.settle();
+        let dead = hub.sessions.iter().filter(|(_, session)| session.owner.token.is_none());
+        dead.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| hub.end_session(id));
+        hub.save_counters();
+        hub.commit();
+        memory::trim_heap();
         Ok(hub)
     }
 
-    fn restore(&mut self, place: Place, mut about: About, saved: Option<Box<SavedExchange>>) {
-        self.act_for(place.0);
-        let key = match about.kind {
-            Kind::Listener { service, serves, backlog } => self.engine.restore_listener(
-                service,
-                serves,
-                backlog.min(self.settings.quotas.backlog),
-            ),
-            _ => saved.and_then(|saved| self.engine.restore(*saved)),
-        };
-        if key.is_none() && !matches!(about.latest, Some((_, Notice::Closed(_)))) {
-            about.latest = Some((place.1, Notice::Closed(End::Lost)));
+    fn restore(&mut self, records: Records) {
+        let (mut sessions, mut entries, mut answers) =
+            (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        for (record, slot) in records {
+            // A kill can leave the record that this one replaced.
+            let replaced = match record {
+                Record::Counters(stats) => {
+                    std::mem::replace(&mut self.persistence.stats, (stats, slot)).1
+                }
+                Record::Session(id, owner) => {
+                    sessions.insert(id, (slot, owner)).and_then(|it| it.0)
+                }
+                Record::Entry(session, handle, entry, saved) => entries
+                    .insert(Key { session, handle }, (slot, entry, saved))
+                    .and_then(|it| it.0),
+                Record::Answer(answer, until) => {
+                    answers.push((slot, answer, until));
+                    None
+                }
+            };
+            self.persistence.journal.erase(replaced);
         }
-        self.add_entry(place, about, key);
-        self.entries.entry(place).and_modify(|entry| {
-            (entry.is_journaled, entry.last) = (true, key.is_none().then_some(Notice::Done));
-        });
+        for (id, (slot, owner)) in sessions {
+            self.last_session = id;
+            self.add_session(id, owner, slot);
+            self.persistence.changed_sessions.push(id);
+        }
+        for (key, (slot, entry, saved)) in entries {
+            match self.sessions.contains_key(&key.session) {
+                true => self.restore_entry(key, *entry, saved, slot),
+                false => self.persistence.journal.erase(slot),
+            }
+        }
+        // These go last, since a connection in timewait brings a less exact answer of its own.
+        for (slot, answer, until) in answers {
+            let left = until.saturating_sub(since_1970(SystemTime::now())).min(LONGEST_ANSWER);
+            self.engine.restore_answer(answer, left);
+            self.persistence.answers.push((self.scheduler.now() + left, slot));
+        }
+    }
+
+    fn restore_entry(
+        &mut self,
+        key: Key,
+        mut entry: Entry,
+        saved: Option<Box<SavedExchange>>,
+        slot: Option<Slot>,
+    ) {
+        self.act_for(key.session);
+        entry.unwritten = entry.notices.len() as u8;
+        let resumed = match entry.kind {
+            _ if entry.is_over() => Some(()),
+            Kind::Listener { service, serves, backlog } => {
+                let backlog = backlog.min(self.settings.quotas.backlog);
+                self.engine.restore_listener(key.handle, (service, serves, backlog))
+            }
+            _ => saved.and_then(|saved| self.engine.restore(key.handle, *saved)),
+        };
+        if resumed.is_none() {
+            if entry.phase < Phase::Closed {
+                entry.keep(key.handle, Notice::Closed(End::Lost));
+            }
+            entry.keep(key.handle, Notice::Done);
+        }
+        self.add_entry(key, entry);
+        self.entries.entry(key).and_modify(|it| (it.slot, it.is_restored) = (slot, true));
     }
 }
 

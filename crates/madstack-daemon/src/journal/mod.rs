@@ -1,171 +1,201 @@
-//! The files from which a successor takes over.
+//! The file from which a successor takes over.
 //!
-//! `.journal.N` begins with a line that has its version. Each record follows as a length and a
-//! CRC of 32 bits each, big-endian, and MessagePack. The files are read in the order of their
-//! numbers. Nothing is synced: the journal must outlast its process, and when the host goes, so do
-//! the connections.
+//! It holds one record for each thing that is alive, so its size follows the daemon's. A record that
+//! cannot be brought up to date is erased: a successor may lack something, but is never misled.
+//! Nothing is synced. The journal must outlast its process, and when the host goes, so do the
+//! connections.
 
+mod blocks;
 mod record;
 #[cfg(test)]
 mod tests;
+mod version_1;
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use mad_engine::SavedExchange;
-use nix::fcntl::{FallocateFlags, fallocate};
-use serde::{Deserialize, Serialize};
+use mad_wire::CommId;
 
-pub(crate) use self::record::{About, Kind, Owner, Record};
+pub(crate) use self::blocks::Slot;
+use self::blocks::{BlockFile, Contents, FIRST_LINE, PREFIX_SIZE};
+use self::record::MAX_NUMBER;
+pub(crate) use self::record::{Progress, Record};
 use crate::Error;
+use crate::entry::Entry;
 
 const PREFIX: &str = ".journal.";
-const HEADER: &[u8] = b"madstack journal 1\n";
-/// The length and the CRC.
-const RECORD_HEAD: usize = 8;
-/// The counters of 256 ports fit.
-const MAX_RECORD: usize = 1 << 20;
-/// Room that is taken ahead, so that a disk that fills leaves us some thousands of records.
-const RESERVE: u64 = 2 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Journal {
-    dir: PathBuf,
-    /// The numbers of the files. The last is being written, if `file` is open.
-    numbers: Vec<u64>,
-    file: Option<File>,
-    length: u64,
-    reserved: u64,
-    batch: Vec<u8>,
+    /// The file's name, whether or not it could be had.
+    path: PathBuf,
+    file: Option<BlockFile>,
+    /// The files that it replaces, until [`Self::commit`] has removed them.
+    replaced: Vec<PathBuf>,
+    buffer: Vec<u8>,
+    /// Why no more room can be had. Until [`Self::try_again`], none is asked for.
+    error: Option<io::Error>,
+    /// Whether a record has found no room since then.
+    is_behind: bool,
 }
+
+/// A predecessor's records, the oldest first. Each has a slot if it is in the file that goes on.
+pub(crate) type Records = Vec<(Record, Option<Slot>)>;
 
 impl Journal {
-    /// Opens a predecessor's journal, and passes its records to `take`.
-    pub(crate) fn open(dir: &Path, mut take: impl FnMut(Record)) -> Result<Self, Error> {
+    /// Opens the journal in `dir`, or begins one.
+    pub(crate) fn open(dir: &Path) -> Result<(Self, Records, Progress), Error> {
         let names = fs::read_dir(dir).map_err(Error::folder("read", dir))?.flatten();
-        let number =
-            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(PREFIX)?.parse().ok();
+        let number = |it: fs::DirEntry| it.file_name().to_str()?.strip_prefix(PREFIX)?.parse().ok();
         let mut numbers: Vec<u64> = names.filter_map(number).collect();
         numbers.sort_unstable();
-        let journal = Self {
-            dir: dir.into(),
-            numbers,
-            file: None,
-            length: 0,
-            reserved: 0,
-            batch: Vec::new(),
-        };
-        for &number in &journal.numbers {
-            read(&journal.path(number), &mut take)?;
+        let path_of = |number: u64| dir.join(format!("{PREFIX}{number}"));
+
+        let (mut log, mut latest) = (version_1::Log::default(), None);
+        for path in numbers.iter().copied().map(path_of) {
+            let bytes = fs::read(&path).map_err(Error::folder("read", &path))?;
+            let line = &bytes[..bytes.len().min(FIRST_LINE.len())];
+            if line == FIRST_LINE {
+                latest = blocks::read(&bytes).map(|contents| (path, contents));
+            } else if line == version_1::FIRST_LINE {
+                log.progress.is_behind |= !log.read(&bytes[line.len()..]);
+            // A file gets its first line last, so this one was being made at the kill.
+            } else if line.iter().zip(FIRST_LINE).any(|(byte, ours)| ![0, *ours].contains(byte)) {
+                return Err(Error::Journal { path });
+            }
         }
-        Ok(journal)
+        let mut journal = Self {
+            path: path_of(numbers.last().map_or(1, |last| last.wrapping_add(1))),
+            file: None,
+            replaced: numbers.into_iter().map(path_of).collect(),
+            buffer: Vec::new(),
+            error: None,
+            is_behind: false,
+        };
+        let (records, progress) = match latest {
+            Some((path, contents)) => journal.go_on_with(path, contents),
+            None => {
+                let progress = log.progress;
+                (log.into_records().map(|record| (record, None)).collect(), progress)
+            }
+        };
+        if progress.is_behind {
+            tracing::warn!(
+                "the journal in {dir:?} is damaged or incomplete; some connections may be lost"
+            );
+        }
+        Ok((journal, records, progress))
     }
 
-    fn path(&self, number: u64) -> PathBuf {
-        self.dir.join(format!("{PREFIX}{number}"))
+    fn go_on_with(&mut self, path: PathBuf, contents: Contents) -> (Records, Progress) {
+        let Contents { header, records: bodies, mut is_damaged } = contents;
+        let (mut records, mut kept) = (Vec::new(), Vec::new());
+        for (sequence, slot, body) in bodies {
+            match rmp_serde::from_slice(&body).ok().filter(Record::is_plausible) {
+                Some(record) => {
+                    records.push((record, Some(slot)));
+                    kept.push((sequence, slot));
+                }
+                None => is_damaged = true,
+            }
+        }
+        let is_behind = is_damaged || header.is_behind != 0;
+        let file = File::options().read(true).write(true).open(&path);
+        match file.and_then(|file| BlockFile::open(file, &kept)) {
+            Ok(mut file) => {
+                file.header().is_behind = is_behind.into();
+                self.replaced.retain(|other| *other != path);
+                (self.file, self.path) = (Some(file), path);
+            }
+            Err(_) => records.iter_mut().for_each(|(_, slot)| *slot = None),
+        }
+        let arrival = Some(header.last_arrival.get()).filter(|&it| it < MAX_NUMBER).unwrap_or(0);
+        (
+            records,
+            Progress { numbers: Some((CommId(header.last_comm_id.get()), arrival)), is_behind },
+        )
     }
 
-    /// The bytes in the file that is being written. `None` before [`Self::begin_file`].
-    pub(crate) fn length(&self) -> Option<u64> {
-        self.file.as_ref().map(|_| self.length)
+    /// Why it lacks something, if it does.
+    pub(crate) fn failure(&self) -> Option<&io::Error> {
+        self.error.as_ref().filter(|_| self.is_behind)
     }
 
-    /// Goes on in a new file. Once that has all that is alive, call [`Self::drop_older_files`].
-    pub(crate) fn begin_file(&mut self) -> io::Result<()> {
-        let number = self.numbers.last().map_or(1, |last| last.saturating_add(1));
-        // It holds the clients' tokens.
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(self.path(number))?;
-        file.write_all_at(HEADER, 0)?;
-        self.numbers.push(number);
-        (self.file, self.length, self.reserved) = (Some(file), HEADER.len() as u64, 0);
-        Ok(())
+    /// Lets it ask for room again. The caller then writes each record that has no slot.
+    pub(crate) fn try_again(&mut self) {
+        (self.error, self.is_behind) = (None, false);
     }
 
-    pub(crate) fn drop_older_files(&mut self) -> io::Result<()> {
-        // The oldest goes first: on its own, it would bring back what has ended.
-        while self.numbers.len() > 1 {
-            match fs::remove_file(self.path(self.numbers[0])) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => self.numbers.remove(0),
+    /// Whether there is room for a record of `size`, after making some if need be.
+    fn make_room(&mut self, size: usize) -> bool {
+        let has_room =
+            |file: &Option<BlockFile>| file.as_ref().is_some_and(|it| it.has_room_for(size));
+        while !has_room(&self.file) && self.error.is_none() {
+            self.error = match &mut self.file {
+                Some(file) => file.grow(size).err(),
+                None => create(&self.path).map(|file| self.file = Some(file)).err(),
             };
         }
-        Ok(())
+        has_room(&self.file)
     }
 
-    /// Adds a record to the batch.
-    pub(crate) fn add(&mut self, record: &Record<&About, &SavedExchange>) {
-        let start = self.batch.len();
-        self.batch.extend([0; RECORD_HEAD]);
-        // Only as text does an IPv6 address keep its scope.
-        match record
-            .serialize(&mut rmp_serde::Serializer::new(&mut self.batch).with_human_readable())
-        {
-            Ok(()) => {
-                let (head, body) = self.batch[start..].split_at_mut(RECORD_HEAD);
-                head[..4].copy_from_slice(&(body.len() as u32).to_be_bytes());
-                head[4..].copy_from_slice(&crc32fast::hash(body).to_be_bytes());
-            }
-            Err(error) => {
-                self.batch.truncate(start);
-                tracing::warn!("cannot put a record into the journal: {error}");
+    /// Stores a record in place of the one in `slot`, if there is one.
+    pub(crate) fn write(
+        &mut self,
+        slot: &mut Option<Slot>,
+        record: &Record<&Entry, &SavedExchange>,
+    ) {
+        self.buffer.clear();
+        self.buffer.resize(PREFIX_SIZE, 0);
+        if let Err(error) = rmp_serde::encode::write(&mut self.buffer, record) {
+            tracing::warn!("cannot put a record into the journal: {error}");
+            return self.erase(slot.take());
+        }
+        if !self.make_room(self.buffer.len()) {
+            self.is_behind = true;
+            self.file.iter_mut().for_each(|file| file.header().is_behind = 1);
+            // The old record's room may do.
+            self.erase(slot.take());
+        }
+        let new = self.file.as_mut().and_then(|file| file.write(&mut self.buffer));
+        self.erase(std::mem::replace(slot, new));
+    }
+
+    pub(crate) fn erase(&mut self, slot: Option<Slot>) {
+        if let Some((file, slot)) = self.file.as_mut().zip(slot) {
+            file.erase(slot);
+        }
+    }
+
+    /// Ends a batch of changes. A new file counts from then on, and those that it replaces go.
+    pub(crate) fn commit(&mut self, (comm_id, arrival): (CommId, u64), has_inherited_gap: bool) {
+        if let Some(header) = self.file.as_mut().map(BlockFile::header) {
+            (header.last_comm_id, header.last_arrival) = (comm_id.0.into(), arrival.into());
+            header.is_behind = (self.is_behind || has_inherited_gap).into();
+            header.first_line = *FIRST_LINE;
+        }
+        // They go even if there is no new file, since they are about to be out of date.
+        for path in std::mem::take(&mut self.replaced) {
+            if let Err(error) = fs::remove_file(&path) {
+                tracing::debug!(%error, "cannot remove {path:?}");
             }
         }
     }
 
-    /// Writes the batch in one call. If that fails, none of it counts.
-    pub(crate) fn commit(&mut self) -> io::Result<()> {
-        let file = self.file.as_ref().ok_or(io::ErrorKind::NotFound);
-        let end = self.length + self.batch.len() as u64;
-        let written = file.map_err(io::Error::from).and_then(|file| {
-            if end + RESERVE / 2 > self.reserved {
-                // Where this fails, the write says whether it matters.
-                let _ =
-                    fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, end as _, RESERVE as _);
-                self.reserved = end + RESERVE;
-            }
-            file.write_all_at(&self.batch, self.length)
-                .inspect_err(|_| drop(file.set_len(self.length)))
-        });
-        self.batch.clear();
-        self.batch.shrink_to(64 << 10);
-        written.map(|()| self.length = end)
+    /// Gives back the room that a burst has left unused. `slots` are those of all its records.
+    pub(crate) fn shrink<'a>(&mut self, slots: impl Iterator<Item = &'a mut Option<Slot>>) {
+        if let Some(file) = &mut self.file {
+            file.shrink(slots.flatten());
+        }
     }
 }
 
-fn read(path: &Path, take: &mut impl FnMut(Record)) -> Result<(), Error> {
-    let mut file = BufReader::new(File::open(path).map_err(Error::folder("read", path))?);
-    let mut bytes = Vec::new();
-    let mut next = |bytes: &mut Vec<u8>, count: usize| {
-        bytes.clear();
-        file.by_ref().take(count as u64).read_to_end(bytes).map_err(Error::folder("read", path))
-    };
-    next(&mut bytes, HEADER.len())?;
-    if !HEADER.starts_with(&bytes) {
-        return Err(Error::Journal { path: path.into() });
-    }
-    // A record that is cut short was being written at the kill, so nobody has acted on it.
-    while next(&mut bytes, RECORD_HEAD)? == RECORD_HEAD {
-        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u32::from(byte));
-        let (length, crc) = (number(&bytes[..4]) as usize, number(&bytes[4..]));
-        if length <= MAX_RECORD && next(&mut bytes, length)? < length {
-            break;
-        }
-        let mut deserializer = rmp_serde::Deserializer::from_read_ref(&bytes).with_human_readable();
-        let is_whole = length <= MAX_RECORD && crc32fast::hash(&bytes) == crc;
-        match is_whole.then(|| Record::deserialize(&mut deserializer)) {
-            Some(Ok(record)) if record.is_plausible() => take(record),
-            _ => {
-                tracing::warn!("{path:?} is damaged; connections after that point are lost");
-                break;
-            }
-        }
-    }
-    Ok(())
+fn create(path: &Path) -> io::Result<BlockFile> {
+    let mut options = File::options();
+    // It holds the clients' tokens.
+    options.read(true).write(true).create(true).truncate(true).mode(0o600);
+    BlockFile::open(options.open(path)?, &[])
 }

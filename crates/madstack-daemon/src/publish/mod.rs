@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use madstack_protocol::Status;
+use mad_engine::protocol::Status;
 
 use self::counters::CounterFiles;
 pub(crate) use self::http::Server;

@@ -4,8 +4,9 @@ use std::fmt::{self, Display, Formatter};
 use std::time::SystemTime;
 
 use mad_agent::PortState;
-use mad_stats::{Counters, MessageCounts};
-use madstack_protocol::{PortStatus, Status};
+use mad_engine::protocol::{PortStatus, Status};
+use mad_stats::Counters;
+use mad_stats::prometheus::{Family, Labels};
 
 /// Within a version, metrics and the values of labels are only ever added.
 const VERSION: u32 = 1;
@@ -19,10 +20,9 @@ pub fn prometheus(status: &Status) -> impl Display {
 }
 
 fn write_daemon(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
-    heading(f, "daemon_info", "The version of these metrics, the release and the CM's class.")?;
-    let (release, class) = (escaped(&status.release), status.class.0);
-    let labels = format!(r#"version="{VERSION}",release="{release}",class="{class:#04x}""#);
-    writeln!(f, "madstack_daemon_info{{{labels}}} 1")?;
+    let labels = Labels::NONE.with("version", VERSION).with("release", &status.release);
+    Family::new(f, "daemon_info", "The version of these metrics, the release and the CM's class.")?
+        .sample(&labels.with("class", format_args!("{:#04x}", status.class.0)), 1)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let (start, tables) = (now.saturating_sub(status.uptime).as_secs(), &status.tables);
     for (metric, value, help) in [
@@ -59,103 +59,81 @@ fn write_daemon(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
         ("cm_source_ports", tables.source_ports as u64, "Source ports in use."),
         ("cm_remembered", tables.remembered as u64, "Rejects and closes kept to answer a repeat."),
     ] {
-        heading(f, metric, help)?;
-        writeln!(f, "madstack_{metric} {value}")?;
+        Family::new(f, metric, help)?.sample(Labels::NONE, value)?;
     }
-    heading(f, "cm_connections", "Connections in each state.")?;
-    status.states.iter().try_for_each(|(state, count)| {
-        writeln!(f, r#"madstack_cm_connections{{state="{}"}} {count}"#, escaped(state))
-    })
+    let mut family = Family::new(f, "cm_connections", "Connections in each state.")?;
+    status
+        .states
+        .iter()
+        .try_for_each(|(state, n)| family.sample(&Labels::NONE.with("state", state), n))
+}
+
+/// A port's samples of one metric. Each may have one more label, with its value.
+type Samples = fn(&PortStatus, &Counters) -> Vec<(Option<(&'static str, String)>, u64)>;
+
+const PORT_METRICS: [(&str, &str, Samples); 11] = [
+    ("cm_port_info", "The present name of a port's device.", |it, _| {
+        by("device", [(&it.port.device, 1)])
+    }),
+    (
+        "cm_port_served",
+        "Whether the daemon has the CM class of a port that it is to serve.",
+        |it, _| {
+            (!it.is_left_out).then(|| (None, it.refusal.is_none().into())).into_iter().collect()
+        },
+    ),
+    ("cm_port_kernel", "Whether the kernel's ib_cm serves a port.", |it, _| {
+        vec![(None, it.port.has_kernel_cm.into())]
+    }),
+    ("cm_port_active", "Whether a port is active.", |it, _| {
+        vec![(None, (it.port.state == PortState::Active).into())]
+    }),
+    ("cm_tx_msgs_total", "CM messages sent.", |_, it| by("message", it.cm_tx_msgs.iter())),
+    ("cm_tx_retries_total", "Repeats among those sent.", |_, it| {
+        by("message", it.cm_tx_retries.iter())
+    }),
+    ("cm_rx_msgs_total", "CM messages received.", |_, it| by("message", it.cm_rx_msgs.iter())),
+    ("cm_rx_duplicates_total", "Repeats among those received.", |_, it| {
+        by("message", it.cm_rx_duplicates.iter())
+    }),
+    ("cm_timeouts_total", "CM messages never answered.", |_, it| {
+        by("message", it.cm_timeouts.iter())
+    }),
+    ("transaction_timeouts_total", "Requests of other classes never answered.", |_, it| {
+        vec![(None, it.transaction_timeouts)]
+    }),
+    ("drops_total", "MADs thrown away.", |_, it| by("reason", it.drops.iter())),
+];
+
+fn by(
+    label: &'static str,
+    counts: impl IntoIterator<Item = (impl Display, u64)>,
+) -> Vec<(Option<(&'static str, String)>, u64)> {
+    counts.into_iter().map(|(name, count)| (Some((label, name.to_string())), count)).collect()
 }
 
 fn write_ports(f: &mut Formatter<'_>, status: &Status) -> fmt::Result {
-    let mut ports: Vec<(String, &PortStatus, Counters)> = Vec::new();
+    let mut ports: Vec<(Labels, &PortStatus, Counters)> = Vec::new();
     for port in &status.ports {
         let id = port.port.id;
         // Devices with the same GUID are not served, and their series must not be doubled.
         if ports.iter().all(|(_, known, _)| known.port.id != id) {
-            let labels = format!(r#"node_guid="{}",port="{}""#, id.guid, id.number);
+            let labels = Labels::NONE.with("node_guid", id.guid).with("port", id.number);
             ports.push((labels, port, status.stats.port(id)));
         }
     }
-    type Sample = (&'static str, String, String);
-    let mut family = |metric, help, samples: &dyn Fn(&PortStatus, &Counters) -> Vec<Sample>| {
-        heading(f, metric, help)?;
+    for (metric, help, samples) in PORT_METRICS {
+        let mut family = Family::new(f, metric, help)?;
         for (labels, port, counters) in &ports {
-            for (suffix, more, value) in samples(port, counters) {
-                writeln!(f, "madstack_{metric}{suffix}{{{labels}{more}}} {value}")?;
+            for (more, count) in samples(port, counters) {
+                let more = more.map(|(label, value)| labels.with(label, value));
+                family.sample(more.as_ref().unwrap_or(labels), count)?;
             }
         }
-        Ok(())
-    };
-    let plain = |value: u64| vec![("", String::new(), value.to_string())];
-    let by = |label, (name, count): (&str, u64)| {
-        ("", format!(r#",{label}="{name}""#), count.to_string())
-    };
-    let messages = |counts: MessageCounts| counts.iter().map(|it| by("message", it)).collect();
-
-    family("cm_port_info", "The present name of a port's device.", &|it, _| {
-        vec![by("device", (&escaped(&it.port.device), 1))]
-    })?;
-    family(
-        "cm_port_served",
-        "Whether the daemon has the CM class of a port that it is to serve.",
-        &|it, _| {
-            if it.is_left_out { Vec::new() } else { plain(it.refusal.is_none().into()) }
-        },
-    )?;
-    family("cm_port_kernel", "Whether the kernel's ib_cm serves a port.", &|it, _| {
-        plain(it.port.has_kernel_cm.into())
-    })?;
-    family("cm_port_active", "Whether a port is active.", &|it, _| {
-        plain((it.port.state == PortState::Active).into())
-    })?;
-    family("cm_tx_msgs_total", "CM messages sent.", &|_, it| messages(it.cm_tx_msgs))?;
-    family("cm_tx_retries_total", "Repeats among those sent.", &|_, it| {
-        messages(it.cm_tx_retries)
-    })?;
-    family("cm_rx_msgs_total", "CM messages received.", &|_, it| messages(it.cm_rx_msgs))?;
-    family("cm_rx_duplicates_total", "Repeats among those received.", &|_, it| {
-        messages(it.cm_rx_duplicates)
-    })?;
-    family("cm_timeouts_total", "CM messages never answered.", &|_, it| messages(it.cm_timeouts))?;
-    family("transaction_timeouts_total", "Requests of other classes never answered.", &|_, it| {
-        plain(it.transaction_timeouts)
-    })?;
-    family("drops_total", "MADs thrown away.", &|_, it| {
-        it.drops.iter().map(|count| by("reason", count)).collect()
-    })?;
-    family(HISTOGRAM, "The time to establish a connection.", &|_, it| {
-        let times = &it.connect_time;
-        let bounds =
-            times.cumulative().map(|(most, count)| (most.as_secs_f64().to_string(), count));
-        let buckets = bounds.chain([("+Inf".into(), times.count())]);
-        let buckets =
-            buckets.map(|(le, count)| ("_bucket", format!(r#",le="{le}""#), count.to_string()));
-        let sum = ("_sum", String::new(), times.sum().as_secs_f64().to_string());
-        buckets.chain([sum, ("_count", String::new(), times.count().to_string())]).collect()
-    })
-}
-
-const HISTOGRAM: &str = "cm_connect_duration_seconds";
-
-fn heading(f: &mut Formatter<'_>, metric: &str, help: &str) -> fmt::Result {
-    let kind = match metric {
-        HISTOGRAM => "histogram",
-        _ if metric.ends_with("_total") => "counter",
-        _ => "gauge",
-    };
-    writeln!(f, "# HELP madstack_{metric} {help}\n# TYPE madstack_{metric} {kind}")
-}
-
-/// The format can escape no control character but the newline, so they are spelled out.
-fn escaped(text: &str) -> String {
-    let spell = |c: char| match c {
-        '\\' | '"' => format!("\\{c}"),
-        _ if c.is_control() => format!("\\{}", c.escape_default()),
-        _ => c.into(),
-    };
-    text.chars().map(spell).collect()
+    }
+    let help = "The time to establish a connection.";
+    let mut family = Family::of_histograms(f, "cm_connect_duration_seconds", help)?;
+    ports.iter().try_for_each(|(labels, _, it)| family.histogram(labels, &it.connect_time))
 }
 
 #[cfg(test)]

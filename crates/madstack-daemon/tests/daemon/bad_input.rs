@@ -4,10 +4,10 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use mad_cm::Serves;
-use mad_engine::{Decision, Key, Notice};
+use mad_engine::protocol::{Cursor, Question, Request, Response, VERSION};
+use mad_engine::{Decision, Handle, Notice};
 use madstack::wire::cm::AprStatus;
 use madstack::{Connect, Lookup, Path, QKey, Qpn, RejReason, Target};
-use madstack_protocol::{Cursor, Handle, Question, Request, Response, VERSION};
 use serde_json::Value;
 
 use crate::bench::{Bench, connect, offer, own, wait};
@@ -38,7 +38,7 @@ fn a_bad_frame_ends_that_client_alone_with_a_reason() {
         (frame(&listen(3, 7002))[..20].into(), "in the middle of a frame"),
         (frame(&listen(2, 7002)), "even handle"),
         (frame(&Request::Hello { version: VERSION, session: None }), "hello twice"),
-        (frame(&Request::Decide { handle: Key(1), decision: too_much }), "private data"),
+        (frame(&Request::Decide { handle: Handle(1), decision: too_much }), "private data"),
     ];
     for (bytes, expected) in &cases {
         let (mut raw, _) = Raw::listening(&bench, 7000);
@@ -66,19 +66,19 @@ fn a_hello_comes_first_and_settles_the_version() {
 }
 
 #[test]
-fn a_frame_has_its_time_and_an_idle_client_has_any() {
+fn a_hello_has_its_time_and_a_client_that_is_paused_within_a_frame_has_any() {
     let mut bench = Bench::new();
     let idle = bench.client();
     bench.settings.frame_time = Duration::from_secs(2);
     bench.restart();
     bench.await_status(|status| status.clients_away == 0);
-    let (silent, (mut half, _)) = (Raw::mute(&bench), Raw::welcomed(&bench));
-    half.write(&frame(&listen(1, 7000))[..20]);
+    let ((mut paused, _), request) = (Raw::welcomed(&bench), frame(&listen(1, 7000)));
+    paused.write(&request[..20]);
     assert_serves_another(&bench);
-    for raw in [silent, half] {
-        assert!(raw.goodbye().contains("no whole frame within 2s"));
-    }
-    assert_eq!(idle.daemon().unwrap().status().unwrap().clients_ended, 2);
+    assert!(Raw::mute(&bench).goodbye().contains("no hello within 2s"));
+    paused.write(&request[20..]);
+    assert!(matches!(paused.next(), Some(Response::Listening { .. })));
+    assert_eq!(idle.daemon().unwrap().status().unwrap().clients_ended, 1);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_frame_may_come_a_byte_at_a_time() {
 }
 
 fn any_request(rng: &mut fastrand::Rng, known: &[Handle], path: Path) -> Request {
-    let (fresh, handle) = (Key(rng.u64(..500) * 2 + 1), known[rng.usize(..known.len())]);
+    let (fresh, handle) = (Handle(rng.u64(..500) * 2 + 1), known[rng.usize(..known.len())]);
     let (port, qpn) = (rng.u16(7000..7002), rng.u32(2..200));
     let target = Box::new(match rng.u8(..4) {
         0 => Target::path(path, own(port)),
@@ -153,7 +153,7 @@ fn random_requests_and_frames_harm_nobody_else_even_across_restarts() {
     for seed in 0..12 {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
-        let ((mut raw, token), mut known) = (Raw::listening(&bench, 7000), vec![Key(1)]);
+        let ((mut raw, token), mut known) = (Raw::listening(&bench, 7000), vec![Handle(1)]);
         for step in 0..300 {
             if step == 200 {
                 bench.restart();

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mad_engine::{Decision, Key, Notice};
+use mad_engine::{Decision, Handle, Notice};
 use madstack::End;
 use madstack::daemon::Status;
 use madstack::wire::TimeoutExp;
@@ -45,7 +45,7 @@ fn connect_into_each_state(bench: &Bench) -> Raw {
             offer.ack_delay = TimeoutExp::saturating(26);
             offer
         };
-        let active = Key(3 + 2 * u64::from(steps));
+        let active = Handle(3 + 2 * u64::from(steps));
         raw.send(&ask_for(active.0, 7000, slow(10 + steps)));
         let passive = raw.arrival();
         let decisions = [
@@ -59,7 +59,9 @@ fn connect_into_each_state(bench: &Bench) -> Raw {
             // Until the other end has heard of it.
             loop {
                 match raw.next().unwrap() {
-                    madstack_protocol::Response::Notice { handle: to, notice } if to != handle => {
+                    mad_engine::protocol::Response::Notice { handle: to, notice }
+                        if to != handle =>
+                    {
                         assert!(!matches!(notice, Notice::Failed(_)));
                         break;
                     }
@@ -91,7 +93,7 @@ fn a_journal_of_version_1_and_one_of_today_bring_back_every_state() {
 }
 
 #[test]
-fn a_journal_counts_up_to_where_it_is_cut_or_damaged() {
+fn a_journal_of_version_1_counts_up_to_where_it_is_cut_or_damaged() {
     let mut before = 0;
     for place in (0..VERSION_1.len()).step_by(97) {
         let cut = taken_over(&VERSION_1[..place]).unwrap();
@@ -108,25 +110,23 @@ fn a_journal_counts_up_to_where_it_is_cut_or_damaged() {
 
 #[test]
 fn a_newer_journal_is_refused_and_left_as_it_is() {
-    for header in ["madstack journal 2\n", "madstack journal 10\n"] {
+    for header in ["madstack journal 3\n", "madstack journal 10\n"] {
         let error = taken_over(&[header.as_bytes(), &VERSION_1[HEADER..]].concat()).unwrap_err();
         assert!(error.to_string().contains("run the release that wrote it"), "{error}");
     }
 }
 
 #[test]
-fn connections_beyond_the_damage_are_told_and_the_others_go_on() {
+fn connections_that_the_journal_lacks_are_told_and_the_others_go_on() {
     let mut bench = Bench::new();
     let client = bench.client();
     let listener = client.listen(own(7000)).unwrap();
     let early = connect(&client, &listener, 10);
     let path = journals(bench.dir.path()).pop_first().unwrap();
-    let good = fs::metadata(&path).unwrap().len() as usize;
+    let before = fs::read(&path).unwrap();
     let (active, passive) = connect(&client, &listener, 20);
     bench.stop();
-    let mut bytes = fs::read(&path).unwrap();
-    bytes[good..].fill(0xff);
-    fs::write(&path, bytes).unwrap();
+    fs::write(&path, before).unwrap();
     bench.start();
     assert_eq!([wait(active.closed()), wait(passive.closed())], [End::Lost, End::Lost]);
     assert_closes_cleanly(early);
@@ -134,38 +134,23 @@ fn connections_beyond_the_damage_are_told_and_the_others_go_on() {
 }
 
 #[test]
-fn a_long_journal_is_replaced_by_what_is_alive() {
+fn after_a_burst_the_journal_shrinks_to_what_is_alive() {
     let mut bench = Bench::new();
     let client = bench.client();
     let listener = client.listen(own(7000)).unwrap();
-    let open: Vec<_> = (0..300).map(|n| connect(&client, &listener, 10 + 2 * n)).collect();
-    let first = journals(bench.dir.path()).pop_first().unwrap();
-    for round in 0.. {
-        assert!(round < 500, "the journal only grows");
-        let ask = |n: u32| client.connect(own(7001), offer(0x1000 + n).private_data([0xff; 56]));
-        (0..100).map(ask).collect::<Vec<_>>().into_iter().for_each(|it| drop(wait(it)));
-        if !first.exists() {
-            break;
-        }
-    }
-    let sizes = journals(bench.dir.path()).into_iter().map(|it| fs::metadata(it).unwrap().len());
-    assert!(sizes.sum::<u64>() < 1 << 20);
+    let all = (0..1500).map(|n| connect(&client, &listener, 10 + 2 * n)).collect::<Vec<_>>();
+    let size = || fs::metadata(journals(bench.dir.path()).pop_first().unwrap()).unwrap().len();
+    assert!((500_000..1_500_000).contains(&size()), "{}", size());
+    let open: Vec<_> = all.into_iter().step_by(20).collect();
+    bench.await_status(|status| status.tables.connections == 150 && size() <= 256 << 10);
     bench.restart();
     open.into_iter().for_each(assert_closes_cleanly);
     assert_serves_another(&bench);
 }
 
-/// The communication IDs of the connections in a journal.
-fn communication_ids(journal: &[u8]) -> BTreeSet<u32> {
-    let (mut ids, mut records) = (BTreeSet::new(), &journal[HEADER..]);
-    while let Some(length) = records.first_chunk() {
-        let (body, rest) = records[8..].split_at(u32::from_be_bytes(*length) as usize);
-        let record: serde_json::Value = rmp_serde::from_slice(body).unwrap();
-        // The entry's saved exchange, its connection, the two sides, ours, and its ID.
-        ids.extend(record["Entry"][3][0][3][0][0].as_u64().map(|id| id as u32));
-        records = rest;
-    }
-    ids
+/// The last communication ID that was given out, from the journal's header.
+fn last_id(path: &Path) -> u32 {
+    u32::from_be_bytes(fs::read(path).unwrap()[32..36].try_into().unwrap())
 }
 
 #[test]
@@ -175,13 +160,13 @@ fn communication_ids_go_on_after_a_restart_even_if_the_journal_had_fallen_behind
         let client = bench.client();
         let listener = client.listen(own(0)).unwrap();
         let path = journals(bench.dir.path()).pop_last().unwrap();
-        let before = fs::read(&path).unwrap();
+        let (before, first) = (fs::read(&path).unwrap(), last_id(&path));
         (0..5).for_each(|n| assert_closes_cleanly(connect(&client, &listener, 10 + 2 * n)));
         bench.await_status(|status| status.tables.connections == 0);
         bench.stop();
 
-        let ids = communication_ids(&fs::read(&path).unwrap());
-        assert_eq!(ids.len(), 10);
+        let ids: Vec<u32> = (0..10).map(|back| last_id(&path).wrapping_sub(back)).collect();
+        assert_eq!(first.wrapping_add(10), ids[0]);
         // Being different is not enough: IDs that began anew at random would almost always be.
         let follows =
             |id: &u32| used.iter().all(|&old| (1..1 << 23).contains(&id.wrapping_sub(old)));

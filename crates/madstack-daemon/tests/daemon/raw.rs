@@ -4,11 +4,11 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use mad_cm::Serves;
-use mad_engine::{Decision, Key, Notice};
-use madstack::{Connect, Offer};
-use madstack_protocol::{
-    Answer, Decoder, Handle, Question, Request, Response, RuntimeDir, Token, VERSION, encode,
+use mad_engine::protocol::{
+    Answer, Decoder, Question, Request, Response, RuntimeDir, Token, VERSION, encode,
 };
+use mad_engine::{Decision, Handle, Notice};
+use madstack::{Connect, Offer};
 
 use crate::bench::{Bench, LIMIT, own};
 
@@ -95,7 +95,7 @@ impl Raw {
 
     /// All that comes until the daemon has taken every earlier request, or has ended the client.
     pub(crate) fn sync(&mut self) -> Vec<Response> {
-        const SYNC: Handle = Key(0x5eed_5eed);
+        const SYNC: Handle = Handle(0x5eed_5eed);
         self.send(&Request::Ask { handle: SYNC, question: Question::Sync });
         let is_answer =
             |it: &Response| matches!(it, Response::Answer { handle: SYNC, answer: Answer::Sync });
@@ -119,11 +119,11 @@ pub(crate) fn frame(message: &impl serde::Serialize) -> Vec<u8> {
 }
 
 pub(crate) fn listen(handle: u64, port: u16) -> Request {
-    let (handle, service) = (Key(handle), own(port).into());
+    let (handle, service) = (Handle(handle), own(port).into());
     Request::Listen { handle, service, serves: Serves::Connections, backlog: usize::MAX }
 }
 
 pub(crate) fn ask_for(handle: u64, port: u16, offer: Offer) -> Request {
     let (target, connect) = (Box::new(own(port).into()), Box::new(Connect::new(offer)));
-    Request::Connect { handle: Key(handle), target, connect }
+    Request::Connect { handle: Handle(handle), target, connect }
 }

@@ -3,11 +3,11 @@
 use std::net::{SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
-use mad_engine::{Decision, Key, Notice};
+use mad_engine::protocol::Request;
+use mad_engine::{Decision, Handle, Notice};
 use madstack::daemon::Party;
 use madstack::{Access, Cause, CmError, End, Lookup, PortError, QKey, Qpn, RejReason, Stack};
 use madstack_daemon::Daemon;
-use madstack_protocol::Request;
 
 use crate::bench::{Bench, connect, offer, own, wait};
 use crate::raw::{Raw, ask_for, listen};
@@ -143,7 +143,7 @@ fn a_client_that_leaves_many_connections_has_them_all_closed() {
     let (mut raw, _) = Raw::welcomed(&bench);
     let mut accepting = Vec::new();
     for number in 0..600 {
-        let handle = Key(2 * u64::from(number) + 1);
+        let handle = Handle(2 * u64::from(number) + 1);
         raw.send(&ask_for(handle.0, 7000, offer(10 + 2 * number)));
         accepting.push(wait(listener.next()).unwrap().accept(offer(11 + 2 * number)).unwrap());
         raw.find(|notice| matches!(notice, Notice::Replied(_)).then_some(()));
@@ -166,14 +166,16 @@ fn a_notice_that_only_confirms_comes_without_another() {
     raw.send(&Request::Hello { version: 1, session: None });
     raw.send(&listen(1, 7000));
     raw.sync();
-    raw.send(&Request::Close { handle: Key(1) });
+    raw.send(&Request::Close { handle: Handle(1) });
     assert!(matches!(raw.find(Some), Notice::Failed(Cause::Closed)));
 }
 
 #[test]
-fn a_port_that_is_released_with_the_next_request_comes_free_without_one() {
-    let bench = Bench::new();
+fn source_ports_come_in_turn_and_are_no_listeners() {
+    let bench = Bench::with(|it| it.stack.cm.ephemeral_ports = 5000..=5003);
     let client = bench.client();
-    client.bind(own(7000)).unwrap().release_with_next_request();
-    bench.await_status(|status| status.listeners == 0);
+    let _listener = client.listen(own(5001)).unwrap();
+    let mut ports = client.source_ports(madstack::PortSpace::TCP, 3);
+    ports.sort_unstable();
+    assert_eq!((ports, bench.status().listeners), (vec![5000, 5002, 5003], 1));
 }

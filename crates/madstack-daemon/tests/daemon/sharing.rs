@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use mad_engine::{Decision, Key, Notice};
+use mad_engine::protocol::{Cursor, Question, Request, Response, Token};
+use mad_engine::{Decision, Handle, Notice};
 use madstack::wire::cm::MessageKind;
 use madstack::{Cause, CmError, End, Listener, Pending, RejReason, Reply, Service, Stack};
-use madstack_protocol::{Cursor, Question, Request, Response, Token};
 
 use crate::bench::{Bench, connect, offer, own, wait};
 use crate::raw::{Raw, ask_for, frame, listen};
@@ -51,11 +51,11 @@ fn anothers_handles_are_out_of_reach() {
     let arrival = owner.arrival();
 
     let (mut thief, _) = Raw::welcomed(&bench);
-    for handle in [Key(1), Key(3), arrival] {
+    for handle in [Handle(1), Handle(3), arrival] {
         thief.decide(handle, Decision::Accept(offer(66)));
         thief.decide(handle, Decision::Reject(RejReason::CONSUMER, Vec::new()));
         thief.send(&Request::Close { handle });
-        thief.send(&Request::Check { handle });
+        thief.send(&Request::Check { handle, phase: Default::default() });
     }
     let is_lost = |it: &Response| {
         matches!(it, Response::Notice { notice: Notice::Closed(End::Lost) | Notice::Done, .. })
@@ -118,6 +118,17 @@ fn the_quotas_of_clients_and_listeners_hold_over_all_of_a_users_clients() {
 }
 
 #[test]
+fn the_last_quarter_of_the_ephemeral_ports_is_kept_for_users_with_few() {
+    let bench = Bench::with(|it| it.stack.cm.ephemeral_ports = 5000..=5099);
+    let client = bench.client();
+    let held: Vec<_> = std::iter::from_fn(|| client.bind(own(0)).ok()).collect();
+    let free = client.source_ports(madstack::PortSpace::TCP, 1)[0];
+    let refusal = client.bind(own(free)).unwrap_err().to_string();
+    assert!(held.len() == 75 && refusal.contains("fewer than 64 listeners"), "{refusal}");
+    assert_closes_cleanly(connect(&client, &client.listen(own(7000)).unwrap(), 10));
+}
+
+#[test]
 fn the_quota_of_ids_refuses_calls_and_peers() {
     let bench = Bench::with(|it| it.quotas.ids = 4);
     let client = bench.client();
@@ -157,7 +168,7 @@ fn a_client_that_stops_reading_gets_no_more_requests_and_loses_no_event() {
 fn a_client_that_keeps_up_is_served_though_its_user_is_over_the_quota_of_events() {
     let bench = Bench::with(|it| it.quotas.queued_events = 16);
     let (mut deaf, _) = Raw::listening(&bench, 7000);
-    let question = frame(&Request::Ask { handle: Key(3), question: Question::Status });
+    let question = frame(&Request::Ask { handle: Handle(3), question: Question::Status });
     deaf.write(&question.repeat(2000));
     let client = bench.client();
     // Until its socket is full, a request still reaches it.
@@ -205,7 +216,10 @@ fn others_are_served_while_a_client_floods_the_socket() {
     let (mut flooder, _) = Raw::welcomed(&bench);
     let (mut output, is_enough) = (flooder.socket.try_clone().unwrap(), AtomicBool::new(false));
     let question = Question::Entries(Cursor::default());
-    let flood = [Request::Check { handle: Key(1) }, Request::Ask { handle: Key(3), question }];
+    let flood = [
+        Request::Check { handle: Handle(1), phase: Default::default() },
+        Request::Ask { handle: Handle(3), question },
+    ];
     let flood: Vec<u8> = flood.iter().flat_map(|request| frame(request).repeat(500)).collect();
     thread::scope(|scope| {
         scope.spawn(|| {

@@ -1,10 +1,11 @@
 //! Asking for a connection, and deciding on the reply.
 
 use mad_cm::{Confirmation, Connect, End, QpAttributes, Remote};
+use mad_engine::protocol::Request;
 use mad_engine::{Cause, Decision, Notice, Target, Terms};
 use mad_wire::cm::RejReason;
 
-use crate::ticket::{Ticket, cause_in};
+use crate::owned_handle::{OwnedHandle, cause_in};
 use crate::{Connection, Error, Pending, Result, Returned, Stack};
 
 impl Stack {
@@ -23,13 +24,17 @@ impl Stack {
         target: impl Into<Target>,
         request: impl Into<Connect>,
     ) -> Pending<Result<Reply>> {
-        let (target, request) = (target.into(), request.into());
-        let ticket = self.begin_connect(target, request);
+        let (target, request) = (target.into(), Into::<Connect>::into(request));
+        // The daemon would end a client whose private data overran the frame.
+        let owned = request.check(target.service()).map_err(Cause::from).map(|()| {
+            let (target, connect) = (self.mapped(target), Box::new(request));
+            self.begin(|handle| Request::Connect { handle, target, connect })
+        });
         self.pending(async move {
             let failed = |cause| Error::new(format_args!("connect to {target}"), cause);
-            let ticket = ticket.map_err(failed)?;
-            match ticket.next(|notice| matches!(notice, Notice::Replied(_))).await {
-                Ok(Notice::Replied(terms)) => Ok(Reply { ticket, terms }),
+            let owned = owned.map_err(failed)?;
+            match owned.next(|notice| matches!(notice, Notice::Replied(_))).await {
+                Ok(Notice::Replied(terms)) => Ok(Reply { owned, terms }),
                 other => Err(failed(cause_in(other))),
             }
         })
@@ -39,7 +44,7 @@ impl Stack {
 /// The listener has accepted. Ready the queue pair and establish the connection, or reject it.
 #[derive(Debug)]
 pub struct Reply {
-    ticket: Ticket,
+    owned: OwnedHandle,
     terms: Box<Terms>,
 }
 
@@ -56,26 +61,26 @@ impl Reply {
 
     /// Waits until the listener gives up, or the connection that comes of this is over.
     pub fn closed(&self) -> Pending<End> {
-        self.ticket.watch(|inbox| inbox.end.clone())
+        self.owned.watch(|inbox| inbox.end.clone())
     }
 
     /// Sends the RTU, with up to 224 bytes of private data. It fails if the listener is known to
     /// have given up meanwhile.
     pub fn establish(self, private_data: &[u8]) -> Result<Connection, Returned<Self>> {
-        let end = self.ticket.mailbox.lock().end.clone();
+        let end = self.owned.mailbox.lock().end.clone();
         let decided = match end {
             Some(end) => Err(Cause::Ended(end)),
-            None => self.ticket.decide(&Decision::Establish(private_data.into())),
+            None => self.owned.decide(Decision::Establish(private_data.into())),
         };
         match decided {
-            Ok(()) => Ok(Connection::new(self.ticket, self.terms, Confirmation::RtuSent)),
+            Ok(()) => Ok(Connection::new(self.owned, self.terms, Confirmation::RtuSent)),
             Err(cause) => Err(self.returned("establish", cause)),
         }
     }
 
     /// Sends a REJ, with up to 148 bytes of private data.
     pub fn reject(self, reason: RejReason, private_data: &[u8]) -> Result<(), Returned<Self>> {
-        let decided = self.ticket.decide(&Decision::Reject(reason, private_data.into()));
+        let decided = self.owned.decide(Decision::Reject(reason, private_data.into()));
         decided.map_err(|cause| self.returned("reject", cause))
     }
 

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use mad_cm::{Serves, Service};
 use mad_engine::Cause;
+use mad_engine::protocol::{Answer, Question};
+use mad_wire::cm::PortSpace;
 
 use super::lookup::LookupListener;
 use super::passive::Listener;
 use super::queue::Queue;
-use crate::ticket::Home;
 use crate::{Error, Result, Returned, Stack};
 
 impl Stack {
@@ -22,26 +23,20 @@ impl Stack {
         Queue::open(self, service.into(), Serves::Nothing, 1).map(Binding)
     }
 
-    /// Holds `count` free ports, for a service with port 0. With a daemon, that takes no longer than
-    /// one [`Self::bind`]. There are fewer if no more can be had, and an error if none can.
+    /// The next ephemeral ports in turn, to [connect from](crate::Target::with_source). They are not
+    /// held. There are none if none can be had, and then the CM picks one for each request.
     ///
     /// This is for our librdmacm, and no part of the API.
     #[doc(hidden)]
-    pub fn bind_many(&self, service: impl Into<Service>, count: usize) -> Result<Vec<Binding>> {
-        let wanted = service.into();
-        let Some(link) = self.link().filter(|_| count > 1) else {
-            let mut each = (0..count).map(|_| self.bind(wanted));
-            return Ok(each.next().transpose()?.into_iter().chain(each.flatten()).collect());
-        };
-        let each = link.bind_many(wanted, count).into_iter().map(|bound| {
-            bound
-                .map(|(opened, service)| Binding(Queue { ticket: self.cm_ticket(opened), service }))
+    pub fn source_ports(&self, space: PortSpace, count: u16) -> Vec<u16> {
+        let local = self.0.with(|it| match &it.session {
+            Some(session) => (session.revision == 0).then(Vec::new),
+            None => Some(it.engine().source_ports(space, count)),
         });
-        let each: Vec<_> = each.collect();
-        match each.first() {
-            Some(Err(cause)) => Err(Error::new(format_args!("listen on {wanted}"), cause.clone())),
-            _ => Ok(each.into_iter().flatten().collect()),
-        }
+        local.unwrap_or_else(|| match self.ask(Question::SourcePorts(space, count)) {
+            Ok(Answer::SourcePorts(ports)) => ports,
+            _ => Vec::new(),
+        })
     }
 }
 
@@ -61,17 +56,6 @@ impl Binding {
         self.0.service.socket_addr()
     }
 
-    /// Like dropping it, but a daemon hears of it with the stack's next request, or else within 2 s.
-    /// Just before a [`Stack::connect`], that saves waking the daemon twice.
-    ///
-    /// This is for our librdmacm, and no part of the API.
-    #[doc(hidden)]
-    pub fn release_with_next_request(mut self) {
-        if self.0.ticket.home == Home::Daemon {
-            self.0.ticket.home = Home::DaemonUnhurried;
-        }
-    }
-
     /// Listens for connections, as [`Stack::listen_with_backlog`] does.
     pub fn listen(self, backlog: usize) -> Result<Listener, Returned<Self>> {
         self.start(Serves::Connections, backlog).map(Listener)
@@ -83,7 +67,7 @@ impl Binding {
     }
 
     fn start(self, serves: Serves, backlog: usize) -> Result<Queue, Returned<Self>> {
-        if self.0.ticket.mailbox.lock().is_over {
+        if self.0.owned.mailbox.lock().is_over {
             let error = Error::new(format_args!("listen on {}", self.0.service), Cause::Closed);
             return Err(Returned { error, handle: self });
         }

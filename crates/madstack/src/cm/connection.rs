@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use mad_agent::Path;
 use mad_cm::{Confirmation, End, PathProposal, QpAttributes, QpPath, Remote};
-use mad_engine::{Cause, Decision, Key, Notice, Terms};
+use mad_engine::{Cause, Decision, Handle, Notice, Terms};
 use mad_wire::cm::AprStatus;
 
-use crate::ticket::{Ticket, cause_in, next_or_cause};
+use crate::owned_handle::{OwnedHandle, cause_in, next_or_cause};
 use crate::{Error, Pending, Result, Stack};
 
 /// Two queue pairs that are ready for each other.
@@ -20,14 +20,18 @@ use crate::{Error, Pending, Result, Stack};
 #[derive(Debug)]
 #[must_use = "dropping this disconnects"]
 pub struct Connection {
-    ticket: Ticket,
+    owned: OwnedHandle,
     terms: Box<Terms>,
     confirmation: Confirmation,
 }
 
 impl Connection {
-    pub(super) const fn new(ticket: Ticket, terms: Box<Terms>, confirmation: Confirmation) -> Self {
-        Self { ticket, terms, confirmation }
+    pub(super) const fn new(
+        owned: OwnedHandle,
+        terms: Box<Terms>,
+        confirmation: Confirmation,
+    ) -> Self {
+        Self { owned, terms, confirmation }
     }
 
     /// What the peer offered.
@@ -47,24 +51,24 @@ impl Connection {
 
     /// Our address and port, if the connection was asked for by those.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.terms.addresses.map(|(local, _)| local)
+        self.terms.addresses.map(|(local, _)| local.0)
     }
 
     /// The peer's.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.terms.addresses.map(|(_, peer)| peer)
+        self.terms.addresses.map(|(_, peer)| peer.0)
     }
 
     /// The way to pass on the queue pair's events.
     pub fn notifier(&self) -> Notifier {
-        Notifier::of(&self.ticket)
+        Notifier::of(&self.owned)
     }
 
     /// Closes the connection, or confirms the peer's wish to, and returns [`Self::closed`].
     /// Stop the queue pair first. It is no error if the connection is closed already.
     pub fn disconnect(&self) -> Pending<End> {
         let decision = Decision::Disconnect(Vec::new(), None);
-        self.ticket.stack.decide(self.ticket.key, &decision);
+        self.owned.stack.decide(self.owned.handle, decision);
         self.closed()
     }
 
@@ -75,7 +79,7 @@ impl Connection {
         private_data: &[u8],
         deadline: Option<Duration>,
     ) -> Result<Pending<End>> {
-        self.decide("disconnect from", &Decision::Disconnect(private_data.into(), deadline))?;
+        self.decide("disconnect from", Decision::Disconnect(private_data.into(), deadline))?;
         Ok(self.closed())
     }
 
@@ -84,12 +88,12 @@ impl Connection {
     /// After [`End::PeerDisconnected`], stop the queue pair and disconnect or drop the handle.
     /// If that takes longer than the grace time, 500 ms by default, the stack confirms by itself.
     pub fn closed(&self) -> Pending<End> {
-        self.ticket.watch(|inbox| inbox.end.clone())
+        self.owned.watch(|inbox| inbox.end.clone())
     }
 
     /// Waits until timewait is over too. Then the queue pair's number can be used again.
     pub fn released(&self) -> Pending<()> {
-        self.ticket.watch(|inbox| inbox.is_over.then_some(()))
+        self.owned.watch(|inbox| inbox.is_over.then_some(()))
     }
 
     /// Proposes a path to fail over to, with up to 168 bytes of private data. Only the requester
@@ -97,10 +101,10 @@ impl Connection {
     pub fn load_path(&mut self, path: Path, private_data: &[u8]) -> Pending<Result<QpPath>> {
         let is_outcome: fn(&Notice) -> bool = |notice| matches!(notice, Notice::PathLoaded(_));
         // The outcome of an earlier proposal that nobody waited for.
-        while self.ticket.mailbox.lock().take(is_outcome).is_some() {}
-        let decided = self.ticket.decide(&Decision::LoadPath(Box::new(path), private_data.into()));
-        let (mailbox, peer) = (Arc::clone(&self.ticket.mailbox), self.terms.attributes.rtr.address);
-        self.ticket.stack.pending(async move {
+        while self.owned.mailbox.lock().take(is_outcome).is_some() {}
+        let decided = self.owned.decide(Decision::LoadPath(Box::new(path), private_data.into()));
+        let (mailbox, peer) = (Arc::clone(&self.owned.mailbox), self.terms.attributes.rtr.address);
+        self.owned.stack.pending(async move {
             let failed = |cause| Error::new(format_args!("load another path to {peer}"), cause);
             decided.map_err(failed)?;
             match mailbox.until(|inbox| next_or_cause(inbox, is_outcome)).await {
@@ -114,7 +118,7 @@ impl Connection {
     ///
     /// A proposal that is not [answered](Self::answer_path) in half the peer's timeout is refused.
     pub fn path_proposed(&self) -> Pending<Option<PathProposal>> {
-        self.ticket.watch(|inbox| {
+        self.owned.watch(|inbox| {
             match next_or_cause(inbox, |notice| matches!(notice, Notice::PathProposed(_)))? {
                 Ok(Notice::PathProposed(proposal)) => Some(Some(*proposal)),
                 _ => Some(None),
@@ -125,13 +129,13 @@ impl Connection {
     /// Answers the proposal, with up to 148 bytes of private data. Load the path into the queue
     /// pair before accepting it.
     pub fn answer_path(&self, status: AprStatus, private_data: &[u8]) -> Result<()> {
-        self.decide("answer the path from", &Decision::AnswerPath(status, private_data.into()))
+        self.decide("answer the path from", Decision::AnswerPath(status, private_data.into()))
     }
 
-    fn decide(&self, verb: &str, decision: &Decision) -> Result<()> {
+    fn decide(&self, verb: &str, decision: Decision) -> Result<()> {
         let peer = self.terms.attributes.rtr.address;
         let failed = |cause: Cause| Error::new(format_args!("{verb} {peer}"), cause);
-        self.ticket.decide(decision).map_err(failed)
+        self.owned.decide(decision).map_err(failed)
     }
 }
 
@@ -139,21 +143,21 @@ impl Connection {
 #[derive(Clone, Debug)]
 pub struct Notifier {
     stack: Stack,
-    key: Key,
+    handle: Handle,
 }
 
 impl Notifier {
-    pub(super) fn of(ticket: &Ticket) -> Self {
-        Self { stack: ticket.stack.clone(), key: ticket.key }
+    pub(super) fn of(owned: &OwnedHandle) -> Self {
+        Self { stack: owned.stack.clone(), handle: owned.handle }
     }
 
     /// "Communication established": a packet came before the RTU, and stands in for it.
     pub fn established(&self) {
-        self.stack.decide(self.key, &Decision::NotifyEstablished);
+        self.stack.decide(self.handle, Decision::NotifyEstablished);
     }
 
     /// "Path migrated": the alternate path is now the primary one, for CM messages too.
     pub fn migrated(&self) {
-        self.stack.decide(self.key, &Decision::NotifyMigrated);
+        self.stack.decide(self.handle, Decision::NotifyMigrated);
     }
 }

@@ -1,11 +1,12 @@
 //! Service ID resolution (SIDR): finding the datagram queue pair of a service.
 
 use mad_cm::{Found, Lookup, LookupRequest, Serves, Service};
-use mad_engine::{Decision, Notice, Target};
+use mad_engine::protocol::Request;
+use mad_engine::{Cause, Decision, Notice, Target};
 use mad_wire::{QKey, Qpn};
 
 use super::queue::Queue;
-use crate::ticket::{Ticket, cause_in};
+use crate::owned_handle::{OwnedHandle, cause_in};
 use crate::{Error, Listener, Pending, Result, Returned, Stack};
 
 impl Stack {
@@ -18,11 +19,13 @@ impl Stack {
     /// As for [`Self::connect`]. A refusal is [`End::LookupRefused`](crate::End::LookupRefused).
     pub fn lookup(&self, target: impl Into<Target>, lookup: Lookup) -> Pending<Result<Found>> {
         let target = target.into();
-        let ticket = self.begin_lookup(target, lookup);
+        let owned = lookup.check(target.service()).map_err(Cause::from).map(|()| {
+            self.begin(|handle| Request::Lookup { handle, target: self.mapped(target), lookup })
+        });
         self.pending(async move {
             let failed = |cause| Error::new(format_args!("look up {target}"), cause);
-            let ticket = ticket.map_err(failed)?;
-            match ticket.next(|notice| matches!(notice, Notice::Found(_))).await {
+            let owned = owned.map_err(failed)?;
+            match owned.next(|notice| matches!(notice, Notice::Found(_))).await {
                 Ok(Notice::Found(found)) => Ok(*found),
                 other => Err(failed(cause_in(other))),
             }
@@ -44,8 +47,8 @@ pub struct LookupListener(pub(super) Queue);
 impl LookupListener {
     /// The next lookup, as with [`Listener::next`].
     pub fn next(&self) -> Pending<Result<IncomingLookup>> {
-        self.0.next(|ticket, notice| match notice {
-            Notice::LookupRequested(_, request) => Some(IncomingLookup { ticket, request }),
+        self.0.next(|owned, notice| match notice {
+            Notice::LookupRequested(_, request) => Some(IncomingLookup { owned, request }),
             _ => None,
         })
     }
@@ -59,7 +62,7 @@ impl LookupListener {
 /// A lookup, to be answered or refused. Either takes up to 136 bytes of private data.
 #[derive(Debug)]
 pub struct IncomingLookup {
-    ticket: Ticket,
+    owned: OwnedHandle,
     request: Box<LookupRequest>,
 }
 
@@ -71,16 +74,16 @@ impl IncomingLookup {
 
     /// Names the service's queue pair and its key.
     pub fn answer(self, qpn: Qpn, qkey: QKey, private_data: &[u8]) -> Result<(), Returned<Self>> {
-        self.decide(&Decision::AnswerLookup(qpn, qkey, private_data.into()))
+        self.decide(Decision::AnswerLookup(qpn, qkey, private_data.into()))
     }
 
     /// Refuses.
     pub fn refuse(self, private_data: &[u8]) -> Result<(), Returned<Self>> {
-        self.decide(&Decision::RefuseLookup(private_data.into()))
+        self.decide(Decision::RefuseLookup(private_data.into()))
     }
 
-    fn decide(self, decision: &Decision) -> Result<(), Returned<Self>> {
-        self.ticket.decide(decision).map_err(|cause| Returned {
+    fn decide(self, decision: Decision) -> Result<(), Returned<Self>> {
+        self.owned.decide(decision).map_err(|cause| Returned {
             error: Error::new(format_args!("answer the lookup from {}", self.request.from), cause),
             handle: self,
         })

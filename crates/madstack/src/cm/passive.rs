@@ -8,7 +8,7 @@ use mad_engine::{Arrival, Decision, Notice, Terms};
 use mad_wire::cm::RejReason;
 
 use super::queue::Queue;
-use crate::ticket::{Ticket, cause_in};
+use crate::owned_handle::{OwnedHandle, cause_in};
 use crate::{Connection, Error, Notifier, Pending, Result, Returned, Stack};
 
 impl Stack {
@@ -53,8 +53,8 @@ impl Listener {
     /// The next request that its sender has not given up. Several threads may wait, and dropping
     /// the wait loses no request. It fails only when the listener or the stack has been closed.
     pub fn next(&self) -> Pending<Result<Incoming>> {
-        self.0.next(|ticket, notice| match notice {
-            Notice::Requested(_, arrival) => Some(Incoming { ticket, arrival }),
+        self.0.next(|owned, notice| match notice {
+            Notice::Requested(_, arrival) => Some(Incoming { owned, arrival }),
             _ => None,
         })
     }
@@ -75,7 +75,7 @@ impl Listener {
 /// If the decision is slow, the stack asks the requester for more time by itself.
 #[derive(Debug)]
 pub struct Incoming {
-    ticket: Ticket,
+    owned: OwnedHandle,
     arrival: Box<Arrival>,
 }
 
@@ -93,7 +93,7 @@ impl Incoming {
 
     /// The way to pass on the queue pair's events, also while the accept is pending.
     pub fn notifier(&self) -> Notifier {
-        Notifier::of(&self.ticket)
+        Notifier::of(&self.owned)
     }
 
     /// Sends the REP, with up to 196 bytes of private data. The result comes with the RTU.
@@ -106,13 +106,13 @@ impl Incoming {
     pub fn accept(self, offer: Offer) -> Result<Pending<Result<Connection>>, Returned<Self>> {
         let (terms, asker) = (Terms::accepting(&self.arrival, &offer), self.asker());
         let failed = move |cause| Error::new(format_args!("accept {asker}"), cause);
-        if let Err(cause) = self.ticket.decide(&Decision::Accept(offer)) {
+        if let Err(cause) = self.owned.decide(Decision::Accept(offer)) {
             return Err(Returned { error: failed(cause), handle: self });
         }
-        let ticket = self.ticket;
-        Ok(ticket.stack.clone().pending(async move {
-            match ticket.next(|notice| matches!(notice, Notice::Established(_))).await {
-                Ok(Notice::Established(by)) => Ok(Connection::new(ticket, Box::new(terms), by)),
+        let owned = self.owned;
+        Ok(owned.stack.clone().pending(async move {
+            match owned.next(|notice| matches!(notice, Notice::Established(_))).await {
+                Ok(Notice::Established(by)) => Ok(Connection::new(owned, Box::new(terms), by)),
                 other => Err(failed(cause_in(other))),
             }
         }))
@@ -121,11 +121,9 @@ impl Incoming {
     /// Sends a REJ, with up to 148 bytes of private data. An application's own reason is
     /// [`RejReason::CONSUMER`]. It is no error if the requester has given up meanwhile.
     pub fn reject(self, reason: RejReason, private_data: &[u8]) -> Result<(), Returned<Self>> {
-        self.ticket.decide(&Decision::Reject(reason, private_data.into())).map_err(|cause| {
-            Returned {
-                error: Error::new(format_args!("reject {}", self.asker()), cause),
-                handle: self,
-            }
+        self.owned.decide(Decision::Reject(reason, private_data.into())).map_err(|cause| Returned {
+            error: Error::new(format_args!("reject {}", self.asker()), cause),
+            handle: self,
         })
     }
 

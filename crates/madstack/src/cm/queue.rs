@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use mad_cm::{Serves, Service};
+use mad_engine::protocol::Request;
 use mad_engine::{Cause, Notice};
 
-use crate::ticket::Ticket;
+use crate::owned_handle::{OwnedHandle, cause_in};
 use crate::{Error, Pending, Result, Stack};
 
 /// The requests of either kind of listener.
 #[derive(Debug)]
 pub(super) struct Queue {
-    pub(super) ticket: Ticket,
+    pub(super) owned: OwnedHandle,
     pub(super) service: Service,
 }
 
@@ -22,35 +23,38 @@ impl Queue {
         serves: Serves,
         backlog: usize,
     ) -> Result<Self> {
-        let opened = stack.begin_listen(wanted, serves, backlog);
-        let (ticket, service) =
-            opened.map_err(|cause| Error::new(format_args!("listen on {wanted}"), cause))?;
-        Ok(Self { ticket, service })
+        let owned =
+            stack.begin(|handle| Request::Listen { handle, service: wanted, serves, backlog });
+        match owned.wait(|notice| matches!(notice, Notice::Listening(_))) {
+            Ok(Notice::Listening(service)) => Ok(Self { owned, service }),
+            other => Err(Error::new(format_args!("listen on {wanted}"), cause_in(other))),
+        }
     }
 
     /// Puts a service that was only held to use.
     pub(super) fn start(self, serves: Serves, backlog: usize) -> Self {
-        self.ticket.stack.start_serving(self.ticket.key, serves, backlog);
+        let handle = self.owned.handle;
+        self.owned
+            .stack
+            .0
+            .with(|it| it.submit(handle, Request::StartServing { handle, serves, backlog }));
         self
     }
 
     /// Waits for a request, and has `make` put it into its handle.
     pub(super) fn next<H: 'static>(
         &self,
-        make: fn(Ticket, Notice) -> Option<H>,
+        make: fn(OwnedHandle, Notice) -> Option<H>,
     ) -> Pending<Result<H>> {
-        let (stack, service) = (self.ticket.stack.clone(), self.service);
-        let mailbox = Arc::clone(&self.ticket.mailbox);
-        self.ticket.stack.pending(async move {
+        let (stack, service) = (self.owned.stack.clone(), self.service);
+        let mailbox = Arc::clone(&self.owned.mailbox);
+        self.owned.stack.pending(async move {
             let request = mailbox.until(|inbox| match inbox.take_request() {
                 None if !inbox.is_over => None,
                 request => Some(request),
             });
-            let handle = request.await.and_then(|(notice, mailbox)| match notice {
-                Notice::Requested(key, _) | Notice::LookupRequested(key, _) => {
-                    make(stack.cm_ticket((key, mailbox)), notice)
-                }
-                _ => None,
+            let handle = request.await.and_then(|(notice, mailbox)| {
+                make(stack.own((notice.arrival()?, mailbox)), notice)
             });
             handle.ok_or_else(|| Error::new(format_args!("listen on {service}"), Cause::Closed))
         })

@@ -10,19 +10,22 @@
 //! listeners go on waiting. The same holds for a daemon that lives, but has stopped answering. The
 //! stack never falls back to the port, which would lock a daemon out.
 
-mod held;
-mod link;
-mod pulse;
+mod keepalive;
+mod replay;
 mod session;
 mod socket;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use mad_engine::Cause;
-use madstack_protocol::{Answer, Cursor, Question, RuntimeDir};
-pub use madstack_protocol::{Entry, Failure, Party, PortStatus, Status};
+use mad_engine::protocol::{Answer, Cursor, Question, Request, RuntimeDir};
+use mad_engine::{Cause, Config, Notice};
+pub use mad_engine::{Entry, Failure, Party, PortStatus, Status};
 
-pub(crate) use self::link::Link;
+pub(crate) use self::replay::Replay;
+pub(crate) use self::session::Session;
+use crate::backend::Backend;
+use crate::owned_handle::cause_in;
 use crate::{Error, Result, Stack};
 
 /// The folder of the daemon that a stack uses by default: `$MADSTACK_RUNTIME_DIR`, or else
@@ -34,26 +37,62 @@ pub fn runtime_dir() -> PathBuf {
 impl Stack {
     /// The daemon that runs this stack's CM, if one does.
     pub fn daemon(&self) -> Option<Daemon<'_>> {
-        self.link().map(Daemon)
+        self.0.client_config.is_some().then_some(Daemon(self))
+    }
+
+    /// Joins the daemon that `config` means. `None` if the stack is to use the port itself.
+    pub(crate) fn join_daemon(config: &Config) -> Result<Option<Self>, Cause> {
+        let Some(session) = Session::open(config)? else { return Ok(None) };
+        if config.capture.is_some() {
+            return Err(Cause::Daemon(
+                "the CM's MADs do not pass through its clients, so they cannot capture them; \
+                 give --capture to the daemon, or use --direct"
+                    .into(),
+            ));
+        }
+        let stack = Self(Arc::new(Backend::with_session(session, config.clone())?));
+        // The answer follows the welcome.
+        stack.ask(Question::Sync)?;
+        let wanted = config.cm.mode;
+        match stack.0.with(|it| it.session.as_ref().map(|session| session.class)) {
+            Some(class) if wanted.is_beside_kernel() && wanted.class() != class => {
+                Err(Cause::Daemon(format!(
+                    "the daemon speaks on class {:#04x}, not {:#04x}; leave --beside-kernel to the \
+                     daemon, or use --direct",
+                    class.0,
+                    wanted.class().0,
+                )))
+            }
+            _ => Ok(Some(stack)),
+        }
+    }
+
+    /// Blocks until the daemon answers, or has had its time.
+    pub(crate) fn ask(&self, question: Question) -> Result<Answer, Cause> {
+        let owned = self.begin(|handle| Request::Ask { handle, question });
+        match owned.wait(|notice| matches!(notice, Notice::Answer(_))) {
+            Ok(Notice::Answer(answer)) => Ok(*answer),
+            other => Err(cause_in(other)),
+        }
     }
 }
 
 /// Questions about a daemon. Root, and the user that runs it, see every user's connections;
 /// others see their own.
 #[derive(Clone, Copy, Debug)]
-pub struct Daemon<'a>(&'a Link);
+pub struct Daemon<'a>(&'a Stack);
 
 impl Daemon<'_> {
     /// Its ports, and whether it serves each.
     pub fn ports(&self) -> Vec<PortStatus> {
-        self.0.ports().to_vec()
+        self.0.port_statuses().to_vec()
     }
 
     /// Its counters and the sizes of its tables.
     pub fn status(&self) -> Result<Status> {
         match self.ask(Question::Status)? {
             Answer::Status(status) => Ok(*status),
-            _ => Err(beside_the_point()),
+            _ => Err(wrong_answer()),
         }
     }
 
@@ -63,7 +102,7 @@ impl Daemon<'_> {
         let (mut entries, mut next) = (Vec::new(), Some(Cursor::default()));
         while let Some(cursor) = next {
             let Answer::Entries(page, rest) = self.ask(Question::Entries(cursor))? else {
-                return Err(beside_the_point());
+                return Err(wrong_answer());
             };
             entries.extend(page);
             next = rest;
@@ -75,7 +114,7 @@ impl Daemon<'_> {
     pub fn failures(&self) -> Result<Vec<Failure>> {
         match self.ask(Question::Failures)? {
             Answer::Failures(failures) => Ok(failures),
-            _ => Err(beside_the_point()),
+            _ => Err(wrong_answer()),
         }
     }
 
@@ -84,6 +123,6 @@ impl Daemon<'_> {
     }
 }
 
-fn beside_the_point() -> Error {
+fn wrong_answer() -> Error {
     Error::new("ask the daemon", Cause::Daemon("it answered another question".into()))
 }

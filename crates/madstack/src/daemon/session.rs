@@ -1,336 +1,292 @@
-//! A client's side of its session: its handles, and keeping them in step with each daemon in turn.
+//! A client's side of its session: keeping its handles in step with each daemon in turn.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_agent::{Instant, Timers};
+use mad_agent::Instant;
 use mad_cm::End;
-use mad_engine::{Cause, Key, Notice};
+use mad_engine::protocol::{
+    Encoding, Question, REVISION, Request, Response, RuntimeDir, Token, VERSION,
+};
+use mad_engine::{Access, Cause, Config, Handle, Notice, PortStatus};
 use mad_port::{HostEvent, Reactor, Scheduler};
 use mad_wire::Class;
-use madstack_protocol::{
-    Answer, Handle, PortStatus, Question, Request, Response, RuntimeDir, Token, VERSION,
-};
 
-use super::held::Held;
-use super::pulse::{Finding, Pulse};
+use super::keepalive::{CHECK_INTERVAL, Keepalive, TIMEOUT, Verdict};
 use super::socket::Socket;
-use crate::host_events::HostEvents;
-use crate::mailbox::Woken;
+use crate::handles::Handles;
 
-/// How long work waits for a daemon that is away.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-/// How often we knock meanwhile, and after that.
-pub(super) const KNOCK_SOON: Duration = Duration::from_millis(50);
-pub(super) const KNOCK_LATER: Duration = Duration::from_millis(500);
+/// How soon we try again to connect, until the daemon has been away for [`TIMEOUT`].
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
 /// The handle of a question that only asks whether the daemon runs. No other has this number.
-const PROBE: Handle = Key(u64::MAX);
+const PROBE: Handle = Handle(u64::MAX);
 
 #[derive(Debug)]
-pub(super) struct Session {
-    pub(super) dir: RuntimeDir,
+pub(crate) struct Session {
+    dir: RuntimeDir,
     reactor: Reactor,
     socket: Option<Socket>,
     /// Since when no daemon has welcomed us. While there is one, requests go out at once.
-    pub(super) away_since: Option<Instant>,
-    next_knock: Instant,
-    pulse: Pulse,
+    away_since: Option<Instant>,
+    next_connect: Instant,
+    keepalive: Keepalive,
     token: Option<Token>,
-    /// Why a daemon last ended or refused us.
-    pub(super) goodbye: Option<String>,
+    /// Why the daemon refused our first hello.
+    refusal: Option<Cause>,
     pub(super) class: Class,
-    pub(super) ports: Arc<[PortStatus]>,
-    pub(super) host_events: HostEvents,
-
-    pub(super) handles: BTreeMap<Handle, Held>,
-    unsettled: BTreeSet<Handle>,
-    /// Flushes that the daemon has answered, and that wait for the unsettled.
-    flushes: Vec<Handle>,
-    pub(super) sleeps: Timers<Handle>,
-    last_opened: u64,
+    pub(crate) revision: u32,
+    pub(crate) ports: Arc<[PortStatus]>,
+    pub(crate) host_events: Vec<HostEvent>,
+    /// How many handles wait for the outcome of a request.
+    awaited: usize,
     last_arrival: Handle,
-    pub(super) woken: Woken,
 }
 
 impl Session {
-    pub(super) fn new(dir: RuntimeDir, reactor: Reactor) -> Self {
-        Self {
-            away_since: Some(reactor.now()),
-            next_knock: Instant::ZERO,
-            pulse: Pulse::Unwatched,
-            dir,
-            reactor,
+    /// Says hello to the daemon that `config` means. `None` if the stack is to use the port itself.
+    pub(super) fn open(config: &Config) -> Result<Option<Self>, Cause> {
+        if config.access == Access::Direct {
+            return Ok(None);
+        }
+        let dir = RuntimeDir::new(config.runtime_dir.clone());
+        let system = |error: io::Error| {
+            let action = format!("reach the daemon in {:?}", dir.path());
+            Cause::from(mad_port::Error::System { action, cause: error.to_string() })
+        };
+        let mut session = Self {
+            dir: dir.clone(),
+            reactor: Reactor::new().map_err(system)?,
             socket: None,
+            away_since: None,
+            next_connect: Instant::ZERO,
+            keepalive: Keepalive::default(),
             token: None,
-            goodbye: None,
+            refusal: None,
             class: Class::CM,
+            revision: 0,
             ports: Arc::default(),
-            host_events: HostEvents::default(),
-            handles: BTreeMap::new(),
-            unsettled: BTreeSet::new(),
-            flushes: Vec::new(),
-            sleeps: Timers::default(),
-            last_opened: 0,
-            last_arrival: Key(0),
-            woken: Woken::new(),
+            host_events: Vec::new(),
+            awaited: 0,
+            last_arrival: Handle(0),
+        };
+        session.hang_up();
+        match session.connect().map_err(|error| (error.kind(), error)) {
+            Ok(()) | Err((ErrorKind::ConnectionRefused | ErrorKind::WouldBlock, _)) => {
+                Ok(Some(session))
+            }
+            Err((ErrorKind::NotFound | ErrorKind::NotADirectory, _)) => match config.access {
+                Access::Auto => Ok(None),
+                _ => Err(Cause::NoDaemon { dir: dir.path().into() }),
+            },
+            Err((_, error)) => Err(system(error)),
         }
     }
 
-    pub(super) fn open(&mut self) -> (Handle, &mut Held) {
-        self.last_opened += 2;
-        let handle = Key(self.last_opened - 1);
-        (handle, self.handles.entry(handle).or_insert_with(Held::new))
+    pub(crate) fn scheduler(&self) -> Arc<dyn Scheduler> {
+        Arc::new(self.reactor.clone())
     }
 
-    /// Says something about a handle, now or once a daemon is there.
-    pub(super) fn say(&mut self, handle: Handle, request: Request) {
-        let Some(held) = self.handles.get_mut(&handle) else { return };
+    /// Makes a request about a handle, now or once a daemon is there.
+    pub(crate) fn submit(&mut self, handles: &mut Handles, handle: Handle, request: Request) {
+        if let Some(refusal) = &self.refusal {
+            return handles.deliver(handle, Notice::Failed(refusal.clone()));
+        }
+        let Some(replay) = handles.replay(handle) else { return };
         if let (Some(socket), None) = (&mut self.socket, self.away_since) {
             socket.queue(&request);
+            replay.was_sent = true;
         }
-        let now = self.reactor.now();
-        held.remember(now, request);
-        if let Some(look) = self.pulse.watch(now) {
-            self.reactor.wake_by(look);
-        }
-        if held.is_unsettled() {
-            self.unsettled.insert(handle);
+        let (now, was_awaited) = (self.reactor.now(), replay.is_awaited);
+        replay.on_request(now, request);
+        self.awaited += usize::from(replay.is_awaited && !was_awaited);
+        if let Some(check) = self.keepalive.on_request(now) {
+            self.reactor.wake_by(check);
         }
     }
 
-    pub(super) fn close(&mut self, handle: Handle) {
-        let Some(held) = self.handles.get(&handle) else { return };
-        match held.replay.first() {
-            _ if held.is_in_timewait() => {}
+    pub(crate) fn close(&mut self, handles: &mut Handles, handle: Handle) {
+        match handles.replay(handle) {
+            Some(replay) if replay.is_in_timewait() => {}
             // The daemon keeps nothing for these.
-            Some(Request::Ask { .. }) => self.deliver(handle, Notice::Done),
-            _ if self.sleeps.get(handle).is_some() || self.flushes.contains(&handle) => {
-                self.deliver(handle, Notice::Done);
-            }
-            _ => self.say(handle, Request::Close { handle }),
+            Some(replay) if replay.is_question() => self.on_notice(handles, handle, Notice::Done),
+            _ => self.submit(handles, handle, Request::Close { handle }),
         }
     }
 
-    pub(super) fn flush(&mut self) {
+    pub(crate) fn flush(&mut self) {
         self.socket.iter_mut().for_each(Socket::flush);
     }
 
-    pub(super) fn has_unsent(&self) -> bool {
-        self.socket.as_ref().map_or(!self.unsettled.is_empty(), Socket::is_blocked)
+    /// Whether any request waits for its outcome.
+    pub(crate) const fn is_busy(&self) -> bool {
+        self.awaited > 0
     }
 
-    pub(super) fn knock(&mut self) -> std::io::Result<()> {
+    pub(crate) fn has_unsent(&mut self) -> bool {
+        self.flush();
+        self.socket.as_ref().map_or(self.is_busy(), Socket::is_blocked)
+    }
+
+    fn connect(&mut self) -> io::Result<()> {
         let now = self.reactor.now();
-        let is_fresh = self.away_since.is_some_and(|since| now - since < PATIENCE);
-        self.next_knock = now + if is_fresh { KNOCK_SOON } else { KNOCK_LATER };
-        let mut socket = Socket::connect(&self.dir, &self.reactor)?;
-        socket.say_hello(&Request::Hello { version: VERSION, session: self.token });
-        self.socket = Some(socket);
+        let is_recent = self.away_since.is_some_and(|since| now - since < TIMEOUT);
+        self.next_connect = now + if is_recent { RECONNECT_INTERVAL } else { CHECK_INTERVAL };
+        let hello = Request::Hello { version: VERSION, session: self.token };
+        self.socket = Some(Socket::connect(&self.dir, &self.reactor, &hello)?);
         Ok(())
     }
 
+    fn hang_up(&mut self) {
+        let now = self.reactor.now();
+        self.socket = None;
+        self.away_since.get_or_insert(now);
+        self.keepalive.on_hang_up(now);
+    }
+
     /// Takes what has come and what is due, and returns when it must be called again.
-    pub(super) fn turn(&mut self, buffer: &mut [u8]) -> Option<Instant> {
+    pub(crate) fn turn(&mut self, handles: &mut Handles, buffer: &mut [u8]) -> Option<Instant> {
         let now = self.reactor.now();
         if let Some(socket) = &mut self.socket {
             let is_there = socket.fill(buffer);
             while let Some(response) = self.socket.as_mut().and_then(Socket::take) {
-                self.pulse.hear(now);
-                self.on_response(response);
+                self.on_response(handles, response);
+                if self.away_since.is_none() {
+                    self.keepalive.on_response(now);
+                }
             }
             if !is_there {
                 self.hang_up();
             }
-        } else if now >= self.next_knock {
-            // We knock again soon, whatever the cause.
-            let _ = self.knock();
+        // A caller that takes the turn may be in another network namespace than the session.
+        } else if now >= self.next_connect && self.reactor.return_to_own_thread() {
+            // We try again soon, whatever the cause.
+            let _ = self.connect();
         }
-        while let Some(handle) = self.sleeps.pop_due(now) {
-            self.deliver(handle, Notice::Done);
+        match self.keepalive.check(now, self.is_busy() || self.away_since.is_some()) {
+            Verdict::Wait => {}
+            Verdict::Probe => self.queue(&Request::Ask { handle: PROBE, question: Question::Sync }),
+            Verdict::TimedOut => self.time_out(handles, now),
         }
-        if self.has_been_silent_too_long(now) {
-            self.give_up_waiting(now);
-        }
-        if self.unsettled.is_empty() {
-            std::mem::take(&mut self.flushes)
-                .into_iter()
-                .for_each(|flush| self.deliver(flush, Notice::Done));
-        }
-        let knock = if self.socket.is_some() { now + KNOCK_LATER } else { self.next_knock };
-        let times = [self.away_since.map(|_| knock), self.pulse.next_look(), self.sleeps.next()];
-        times.into_iter().flatten().min()
+        let connect = self.socket.is_none().then_some(self.next_connect);
+        connect.into_iter().chain(self.keepalive.next_check()).min()
     }
 
-    fn has_been_silent_too_long(&mut self, now: Instant) -> bool {
-        if let Some(since) = self.away_since {
-            self.pulse = Pulse::Unwatched;
-            return now - since >= PATIENCE;
-        }
-        let finding = self.pulse.look(now, !self.unsettled.is_empty());
-        if let (Finding::Doubtful, Some(socket)) = (finding, &mut self.socket) {
-            socket.queue(&Request::Ask { handle: PROBE, question: Question::Sync });
-        }
-        finding == Finding::Stopped
-    }
-
-    fn hang_up(&mut self) {
-        self.socket = None;
-        self.away_since.get_or_insert(self.reactor.now());
-    }
-
-    pub(super) fn away(&self) -> Cause {
-        Cause::DaemonAway { dir: self.dir.path().into(), waited: PATIENCE }
+    fn queue(&mut self, request: &Request) {
+        self.socket.iter_mut().for_each(|socket| socket.queue(request));
     }
 
     /// Ends the work that has waited too long. A successor, if one comes, is told to close it.
-    fn give_up_waiting(&mut self, now: Instant) {
-        for handle in std::mem::take(&mut self.unsettled) {
-            let cause = self.away();
-            let Some(held) = self.handles.get_mut(&handle) else { continue };
-            if now - held.since < PATIENCE {
-                self.unsettled.insert(handle);
-            } else if held.is_established() && !held.is_closing() {
-                self.deliver(handle, Notice::PathLoaded(Err(cause)));
-                self.unsettled.remove(&handle);
+    fn time_out(&mut self, handles: &mut Handles, now: Instant) {
+        let cause = Cause::DaemonAway { dir: self.dir.path().into(), waited: TIMEOUT };
+        for handle in if self.is_busy() { handles.of_daemon() } else { Vec::new() } {
+            let Some(replay) = handles.replay(handle).filter(|it| it.is_awaited) else { continue };
+            if replay.requests.last().is_some_and(|&(made, _)| now - made < TIMEOUT) {
+                continue;
+            } else if replay.is_open_connection() {
+                (replay.is_awaited, self.awaited) = (false, self.awaited - 1);
+                self.on_notice(handles, handle, Notice::PathLoaded(Err(cause.clone())));
+            } else if replay.can_begin_again() {
+                self.on_notice(handles, handle, Notice::Failed(cause.clone()));
             } else {
-                self.lose(handle, cause);
+                self.lose(handles, handle);
             }
         }
     }
 
-    fn lose(&mut self, handle: Handle, cause: Cause) {
-        if self.handles.get(&handle).is_some_and(Held::can_begin_again) {
-            self.deliver(handle, Notice::Failed(cause));
-        } else {
-            self.deliver(handle, Notice::Closed(End::Lost));
-            self.deliver(handle, Notice::Done);
-        }
+    fn lose(&mut self, handles: &mut Handles, handle: Handle) {
+        self.on_notice(handles, handle, Notice::Closed(End::Lost));
+        self.on_notice(handles, handle, Notice::Done);
     }
 
-    fn on_response(&mut self, response: Response) {
+    fn on_response(&mut self, handles: &mut Handles, response: Response) {
         match response {
-            Response::Welcome { session, is_resumed, class, ports, revision, .. } => {
-                (self.token, self.class) = (Some(session), class);
-                (self.away_since, self.goodbye) = (None, None);
+            Response::Welcome {
+                session, is_resumed, class, ports, revision, is_behind, ..
+            } => {
+                (self.token, self.class, self.revision) = (Some(session), class, revision);
+                self.away_since = None;
                 self.set_ports(ports);
-                if let (Some(socket), 1..) = (&mut self.socket, revision) {
-                    socket.queue(&Request::WatchHost);
+                if let (Some(socket), REVISION) = (&mut self.socket, revision) {
+                    socket.encoding = Encoding::Compact;
                 }
-                self.resume(is_resumed);
+                if revision >= 1 {
+                    self.queue(&Request::WatchHost);
+                }
+                self.resume(handles, is_resumed, is_behind || !is_resumed);
             }
             Response::Ports(ports) => self.set_ports(ports),
-            Response::Host(event) => self.host_events.put(event, &mut self.woken),
-            Response::Notice { handle, notice } => self.deliver(handle, notice),
-            Response::Listening { handle, service: bound } => {
-                let Some(held) = self.handles.get_mut(&handle) else { return self.disown(handle) };
-                if let Some(Request::Listen { service, .. }) = held.replay.first_mut() {
-                    *service = bound;
-                    self.unsettled.remove(&handle);
-                }
-                held.caller.take().map(|caller| caller.send(Ok(response)).is_ok());
-            }
-            Response::Answer { handle, answer: Answer::Sync } => {
-                if let Some(held) = self.handles.get_mut(&handle) {
-                    held.replay.clear();
-                    self.unsettled.remove(&handle);
-                    self.flushes.push(handle);
-                }
-            }
-            Response::Answer { handle, .. } => {
-                let caller = self.handles.get_mut(&handle).and_then(|held| held.caller.take());
-                caller.map(|caller| caller.send(Ok(response)).is_ok());
-                self.deliver(handle, Notice::Done);
-            }
+            Response::Host(event) => self.host_events.push(event),
             Response::Goodbye { reason } => {
-                self.goodbye = Some(reason);
-                self.next_knock = self.reactor.now() + KNOCK_LATER;
+                self.next_connect = self.reactor.now() + CHECK_INTERVAL;
                 self.hang_up();
+                if self.token.is_none() {
+                    let reason = reason.escape_debug();
+                    let cause = Cause::Daemon(format!("the daemon refuses this client: {reason}"));
+                    for handle in handles.of_daemon() {
+                        self.on_notice(handles, handle, Notice::Failed(cause.clone()));
+                    }
+                    self.refusal = Some(cause);
+                }
             }
-            _ => {}
+            other => {
+                if let Some((handle, notice)) = other.into_notice() {
+                    self.on_notice(handles, handle, notice);
+                }
+            }
         }
     }
 
     fn set_ports(&mut self, ports: Vec<PortStatus>) {
         let before = std::mem::replace(&mut self.ports, ports.into());
-        for id in before.iter().map(|status| status.port.id) {
-            if !self.ports.iter().any(|status| status.port.id == id) {
-                self.host_events.put(HostEvent::PortRemoved(id), &mut self.woken);
-            }
-        }
+        let ids = before.iter().map(|status| status.port.id);
+        let gone = ids.filter(|&id| self.ports.iter().all(|status| status.port.id != id));
+        self.host_events.extend(gone.map(HostEvent::PortRemoved));
     }
 
-    /// Says again all that the new daemon may not have heard, and asks after each connection.
-    fn resume(&mut self, is_known: bool) {
+    /// Asks after each handle that the daemon should know, and then makes again, in their order,
+    /// the requests that it may not have heard.
+    fn resume(&mut self, handles: &mut Handles, is_known: bool, is_behind: bool) {
         if !is_known {
-            self.last_arrival = Key(0);
+            self.last_arrival = Handle(0);
         }
-        let is_local =
-            |handle: &Handle| self.sleeps.get(*handle).is_some() || self.flushes.contains(handle);
-        let handles: Vec<Handle> =
-            self.handles.keys().copied().filter(|handle| !is_local(handle)).collect();
-        for handle in handles {
-            let (Some(held), Some(socket)) = (self.handles.get(&handle), &mut self.socket) else {
+        let mut requests = Vec::new();
+        for handle in handles.of_daemon() {
+            let Some(replay) = handles.replay(handle) else { continue };
+            let begins_again =
+                replay.can_begin_again() && !(is_behind && replay.may_have_reached_peer());
+            if !begins_again && !is_known {
+                self.lose(handles, handle);
                 continue;
-            };
-            if !is_known && !held.can_begin_again() {
-                self.lose(handle, Cause::Closed);
-                continue;
+            } else if !begins_again {
+                self.queue(&Request::Check { handle, phase: replay.phase });
             }
-            held.replay.iter().for_each(|request| socket.queue(request));
-            if !held.can_begin_again() {
-                socket.queue(&Request::Check { handle });
-            }
+            let skipped = usize::from(replay.can_begin_again() && !begins_again);
+            requests.extend_from_slice(&replay.requests[skipped..]);
+            replay.was_sent = true;
         }
+        requests.sort_by_key(|&(made, _)| made);
+        requests.iter().for_each(|(_, request)| self.queue(request));
     }
 
-    /// The daemon has something that we have given up, or never wanted.
-    fn disown(&mut self, handle: Handle) {
-        self.socket.iter_mut().for_each(|socket| socket.queue(&Request::Close { handle }));
-    }
-
-    pub(super) fn deliver(&mut self, handle: Handle, notice: Notice) {
-        let arrival = match notice {
-            Notice::Requested(arrival, _) | Notice::LookupRequested(arrival, _) => Some(arrival),
-            _ => None,
-        };
+    /// Delivers a notice, unless it has come before.
+    fn on_notice(&mut self, handles: &mut Handles, handle: Handle, notice: Notice) {
+        let arrival = notice.arrival();
         let is_repeat = arrival.is_some_and(|arrival| arrival <= self.last_arrival);
-        self.last_arrival = self.last_arrival.max(arrival.unwrap_or(Key(0)));
-        let Some(held) = self.handles.get_mut(&handle).filter(|_| !is_repeat) else {
-            let unknown =
-                Some(arrival.unwrap_or(handle)).filter(|it| !self.handles.contains_key(it));
-            return unknown
-                .filter(|_| !notice.is_last())
-                .into_iter()
-                .for_each(|it| self.disown(it));
-        };
-        if !held.advance(&notice) {
-            return;
-        }
-        let mailbox = Arc::clone(&held.mailbox);
-        if notice.is_last() || !held.is_unsettled() {
-            self.unsettled.remove(&handle);
-        }
-        if notice.is_last() {
-            if let (Some(caller), Notice::Failed(cause)) = (held.caller.take(), &notice) {
-                // The caller may have given up.
-                let _ = caller.send(Err(cause.clone()));
+        self.last_arrival = self.last_arrival.max(arrival.unwrap_or(Handle(0)));
+        let Some(replay) = handles.replay(handle).filter(|_| !is_repeat) else {
+            // The daemon has something that we have given up, or never wanted.
+            let handle = arrival.unwrap_or(handle);
+            if !notice.is_last() && handles.get(handle).is_none() {
+                self.queue(&Request::Close { handle });
             }
-            self.handles.remove(&handle);
-            self.sleeps.cancel(handle);
-            self.flushes.retain(|&flush| flush != handle);
-            let orphans = mailbox.lock().orphans();
-            orphans.into_iter().for_each(|orphan| self.close(orphan));
+            return;
+        };
+        let was_awaited = replay.is_awaited;
+        let is_new = replay.on_notice(&notice);
+        self.awaited -= usize::from(was_awaited && !replay.is_awaited);
+        if is_new {
+            handles.deliver(handle, notice);
         }
-        let child = arrival.map(|arrival| {
-            Arc::clone(&self.handles.entry(arrival).or_insert_with(Held::new).mailbox)
-        });
-        mailbox.lock().put(notice, child, &mut self.woken);
-    }
-
-    pub(super) fn begin_flush(&mut self) -> Handle {
-        let (handle, _) = self.open();
-        self.say(handle, Request::Ask { handle, question: Question::Sync });
-        handle
     }
 }

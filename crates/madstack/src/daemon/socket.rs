@@ -1,64 +1,64 @@
 //! One connection to the daemon's socket.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::net::UnixStream;
 
 use mad_engine::Decision;
+use mad_engine::protocol::{
+    Decoder, Encoding, FramedSocket, Request, Response, RuntimeDir, encode,
+};
 use mad_port::{NamespaceSockets, Reactor};
-use madstack_protocol::{Decoder, Request, Response, RuntimeDir, encode};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
 };
 
-/// The most bytes of requests that an RTU waits behind, beside those in the socket.
+/// The most bytes of requests that an RTU waits behind, beside those in the kernel.
 const BATCH_SIZE: usize = 16 << 10;
 
 /// It never waits. While it lives, its reactor gives turns for it.
 #[derive(Debug)]
 pub(super) struct Socket {
-    stream: UnixStream,
+    framed: FramedSocket,
     reactor: Reactor,
-    input: Decoder,
-    output: Vec<u8>,
-    written: usize,
-    /// Batches of whole frames that follow `output`.
-    backlog: VecDeque<Vec<u8>>,
+    pub(super) encoding: Encoding,
+    /// The requests that follow those in `framed`.
+    backlog: VecDeque<Request>,
     is_blocked: bool,
 }
 
 impl Socket {
-    pub(super) fn connect(dir: &RuntimeDir, reactor: &Reactor) -> io::Result<Self> {
+    /// Sends `hello`, with the sockets through which the daemon can see our network namespace. One in
+    /// the same namespace needs none, so it goes without if they cannot be had.
+    pub(super) fn connect(
+        dir: &RuntimeDir,
+        reactor: &Reactor,
+        hello: &Request,
+    ) -> io::Result<Self> {
         // The standard library's connect would wait while a stopped daemon's backlog is full.
         let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
         let fd = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
         dir.with_socket(RuntimeDir::SOCKET, |path| {
             Ok(socket::connect(fd.as_raw_fd(), &UnixAddr::new(path)?)?)
         })?;
+        let (mut frame, sockets) = (Vec::new(), NamespaceSockets::open());
+        encode(hello, &mut frame).map_err(io::Error::other)?;
+        let passed = sockets.iter().flat_map(NamespaceSockets::as_fds).map(|fd| fd.as_raw_fd());
+        let send = |control: &[ControlMessage<'_>]| {
+            let bytes = [IoSlice::new(&frame)];
+            socket::sendmsg::<()>(fd.as_raw_fd(), &bytes, control, MsgFlags::MSG_NOSIGNAL, None)
+        };
+        // A new socket has room for the whole frame. If the daemon has closed it, reading says why.
+        let _ =
+            send(&[ControlMessage::ScmRights(&passed.collect::<Vec<_>>())]).or_else(|_| send(&[]));
         reactor.watch_socket(fd.as_fd(), false)?;
-        let (stream, input) = (fd.into(), Decoder::for_responses());
         Ok(Self {
-            stream,
+            framed: FramedSocket::new(fd.into(), Decoder::for_responses()),
             reactor: reactor.clone(),
-            input,
-            output: Vec::new(),
-            written: 0,
+            encoding: Encoding::Named,
             backlog: VecDeque::new(),
             is_blocked: false,
         })
-    }
-
-    /// Sends the first request, with the sockets through which the daemon can see our network
-    /// namespace. One in the same namespace needs none, so it goes without if they cannot be had.
-    pub(super) fn say_hello(&mut self, hello: &Request) {
-        self.queue(hello);
-        let Ok(sockets) = NamespaceSockets::open() else { return };
-        let fds: Vec<_> = sockets.as_fds().iter().map(AsRawFd::as_raw_fd).collect();
-        let (bytes, control) = ([IoSlice::new(&self.output)], [ControlMessage::ScmRights(&fds)]);
-        let flags = MsgFlags::MSG_NOSIGNAL;
-        let sent = socket::sendmsg::<()>(self.stream.as_raw_fd(), &bytes, &control, flags, None);
-        self.written = sent.unwrap_or(0);
     }
 
     /// Queues a request for [`Self::flush`].
@@ -67,44 +67,28 @@ impl Socket {
     /// the REP meanwhile. No other request may, since a QPN or a port can be used again after a close.
     pub(super) fn queue(&mut self, request: &Request) {
         let may_pass = matches!(request, Request::Decide { decision: Decision::Establish(_), .. });
-        if !may_pass && self.backlog.back().unwrap_or(&self.output).len() >= BATCH_SIZE {
-            self.backlog.push_back(Vec::new());
+        match may_pass || (self.backlog.is_empty() && self.framed.unsent() < BATCH_SIZE) {
+            true => self.encode(request),
+            false => self.backlog.push_back(request.clone()),
         }
-        let batch = self.backlog.back_mut().filter(|_| !may_pass).unwrap_or(&mut self.output);
-        encode(request, batch).expect("every request can be encoded");
     }
 
-    /// Whether `output` has any bytes left, once it has taken the next batch if need be.
-    fn refill(&mut self) -> bool {
-        if self.written == self.output.len()
-            && let Some(batch) = self.backlog.pop_front()
-        {
-            (self.output, self.written) = (batch, 0);
-        }
-        self.written < self.output.len()
+    fn encode(&mut self, request: &Request) {
+        self.framed.queue(request, self.encoding).expect("every request can be encoded");
     }
 
-    /// Writes what the socket takes. If the daemon has gone, reading will show it.
+    /// Writes what the socket takes.
     pub(super) fn flush(&mut self) {
-        while self.refill() {
-            // A C program that links us may not ignore SIGPIPE.
-            match socket::send(
-                self.stream.as_raw_fd(),
-                &self.output[self.written..],
-                MsgFlags::MSG_NOSIGNAL,
-            ) {
-                Ok(count) => self.written += count,
-                Err(nix::Error::EINTR) => {}
-                Err(nix::Error::EAGAIN) => break,
-                Err(_) => self.written = self.output.len(),
+        while self.framed.unsent() > 0 && self.framed.flush() > 0 {
+            while self.framed.unsent() < BATCH_SIZE
+                && let Some(request) = self.backlog.pop_front()
+            {
+                self.encode(&request);
             }
         }
-        if self.written > self.output.len() / 2 {
-            self.output.drain(..std::mem::take(&mut self.written));
-        }
-        let is_blocked = !self.output.is_empty();
+        let is_blocked = self.framed.unsent() > 0;
         if is_blocked != self.is_blocked
-            && self.reactor.watch_socket(self.stream.as_fd(), is_blocked).is_ok()
+            && self.reactor.watch_socket(self.framed.stream.as_fd(), is_blocked).is_ok()
         {
             self.is_blocked = is_blocked;
         }
@@ -116,33 +100,29 @@ impl Socket {
 
     /// Reads once. `false` if the daemon has gone.
     pub(super) fn fill(&mut self, buffer: &mut [u8]) -> bool {
-        match self.stream.read(buffer) {
-            Ok(count) => {
-                self.input.extend(&buffer[..count]);
-                count > 0
-            }
-            Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
-        }
+        self.framed.fill(buffer)
     }
 
     /// The next response that has been read. A bad frame is as good as a goodbye.
     pub(super) fn take(&mut self) -> Option<Response> {
-        self.input.take().unwrap_or_else(|bad| Some(Response::Goodbye { reason: bad.to_string() }))
+        let taken = self.framed.input.take();
+        taken.unwrap_or_else(|bad| Some(Response::Goodbye { reason: bad.to_string() }))
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         // It fails only if the socket is not watched.
-        let _ = self.reactor.forget_socket(self.stream.as_fd());
+        let _ = self.reactor.forget_socket(self.framed.stream.as_fd());
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
     use std::os::unix::net::UnixListener;
 
-    use mad_engine::Key;
+    use mad_engine::Handle;
 
     use super::*;
 
@@ -151,11 +131,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let listener = UnixListener::bind(folder.path().join(RuntimeDir::SOCKET)).unwrap();
         let dir = RuntimeDir::new(Some(folder.path().into()));
-        let mut socket = Socket::connect(&dir, &Reactor::new().unwrap()).unwrap();
+        let mut socket =
+            Socket::connect(&dir, &Reactor::new().unwrap(), &Request::WatchHost).unwrap();
         let (mut daemon, _) = listener.accept().unwrap();
 
-        let decide = |handle, decision| Request::Decide { handle: Key(handle), decision };
-        (1..=50_000).for_each(|handle| socket.queue(&Request::Close { handle: Key(handle) }));
+        let decide = |handle, decision| Request::Decide { handle: Handle(handle), decision };
+        (1..=50_000).for_each(|handle| socket.queue(&Request::Close { handle: Handle(handle) }));
         socket.queue(&decide(50_001, Decision::Disconnect(Vec::new(), None)));
         socket.queue(&decide(0, Decision::Establish(Vec::new())));
 

@@ -4,12 +4,12 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use mad_agent::{Address, Patience, Port};
-use mad_engine::{Cause, Engine, Key, Message, Need, Notice, PortChoice, Target};
+use mad_engine::{Cause, Engine, Handle, Message, Need, Notice, PortChoice, Target};
 use mad_wire::{
     Attribute, Class, DirectedRoute, Gid, Lid, MKey, Mad, Method, PKey, PortId, Qpn, ServiceId,
 };
 
-use crate::ticket::Ticket;
+use crate::owned_handle::OwnedHandle;
 use crate::{Error, Pending, Result, Stack};
 
 impl Stack {
@@ -32,7 +32,7 @@ impl Stack {
     }
 
     pub(crate) fn client(&self, choice: &PortChoice, need: Need, asked: &str) -> Result<Client> {
-        self.open_engine().map_err(|cause| Error::new(asked, cause))?;
+        self.0.open_engine().map_err(|cause| Error::new(asked, cause))?;
         let port = self.with_engine(|engine| choice.pick(engine.ports(), need).map(|port| port.id));
         let port = port.map_err(|cause| Error::new(asked, cause))?;
         Ok(Client { stack: self.clone(), port, patience: Patience::default(), m_key: MKey(0) })
@@ -177,7 +177,8 @@ impl Client {
     /// Sends a message that has no response, once.
     pub fn send(&self, peer: impl Into<Peer>, mad: Mad) -> Pending<Result<()>> {
         let peer = peer.into();
-        let sent = self.addressed(peer, mad, |engine, to, mad| engine.send(to, mad).map(|()| None));
+        let sent =
+            self.addressed(peer, mad, |engine, _, to, mad| engine.send(to, mad).map(|()| false));
         self.stack.pending(async move {
             sent.await.map(drop).map_err(|cause| failed_mad(&mad, peer, cause))
         })
@@ -217,13 +218,13 @@ impl Client {
         body: Option<Vec<u8>>,
     ) -> impl Future<Output = Result<Option<Message>, Cause>> + Send + use<> {
         let patience = self.patience;
-        let begun = self.addressed(peer, mad, move |engine, to, mad| {
-            engine.request(to, mad, body, patience).map(Some)
+        let begun = self.addressed(peer, mad, move |engine, handle, to, mad| {
+            engine.request(handle, to, mad, body, patience).map(|()| true)
         });
         async move {
-            let Some(ticket) = begun.await? else { return Ok(None) };
+            let Some(owned) = begun.await? else { return Ok(None) };
             let last =
-                ticket.mailbox.until(|inbox| inbox.is_over.then(|| inbox.take(Notice::is_last)));
+                owned.mailbox.until(|inbox| inbox.is_over.then(|| inbox.take(Notice::is_last)));
             match last.await {
                 Some(Notice::Response(response)) => Ok(Some(*response)),
                 Some(Notice::Failed(cause)) => Err(cause),
@@ -232,24 +233,25 @@ impl Client {
         }
     }
 
-    /// Has `send` run as soon as the peer's address is known, which mostly is at once.
+    /// Has `send` run as soon as the peer's address is known, which mostly is at once. It says
+    /// whether it has begun work under the handle.
     fn addressed<F>(
         &self,
         peer: Peer,
         mut mad: Mad,
         send: F,
-    ) -> impl Future<Output = Result<Option<Ticket>, Cause>> + Send + use<F>
+    ) -> impl Future<Output = Result<Option<OwnedHandle>, Cause>> + Send + use<F>
     where
-        F: FnOnce(&mut Engine, Address, Mad) -> Result<Option<Key>, Cause> + Send + 'static,
+        F: FnOnce(&mut Engine, Handle, Address, Mad) -> Result<bool, Cause> + Send + 'static,
     {
         let (stack, port) = (self.stack.clone(), self.port);
         if mad.header.class().qpn() == Qpn::SMI && mad.smp_header().m_key() == MKey(0) {
             mad.smp_header_mut().set_m_key(self.m_key);
         }
         let begin = move |stack: &Stack, path| {
-            let begun = stack.try_begin(|engine| {
+            let begun = stack.try_begin(|engine, handle| {
                 let to = address(engine, port, peer, path, &mut mad).map_err(Some)?;
-                send(engine, to, mad).map_err(Some)?.ok_or(None)
+                send(engine, handle, to, mad).map_err(Some)?.then_some(()).ok_or(None)
             });
             begun.map(Some).or_else(|cause| cause.map_or(Ok(None), Err))
         };

@@ -6,7 +6,7 @@ use mad_agent::Registration;
 use mad_engine::{Cause, Message, Notice};
 use mad_wire::{Attribute, Mad, Method, Status};
 
-use crate::ticket::{Ticket, next_or_cause};
+use crate::owned_handle::{OwnedHandle, next_or_cause};
 use crate::{Client, Error, Pending, Result, Stack};
 
 impl Client {
@@ -18,10 +18,11 @@ impl Client {
     /// [`Cause::Taken`] if this stack has such a server already, and
     /// [`PortError::Taken`](crate::PortError::Taken) if another program or the kernel has.
     pub fn serve(&self, registration: Registration) -> Result<Server> {
-        let ticket = self.stack.try_begin(|engine| engine.serve(self.port, registration));
-        let ticket =
-            ticket.map_err(|cause| Error::new(format_args!("serve {registration}"), cause))?;
-        Ok(Server { ticket, registration })
+        let owned =
+            self.stack.try_begin(|engine, handle| engine.serve(handle, self.port, registration));
+        let owned =
+            owned.map_err(|cause| Error::new(format_args!("serve {registration}"), cause))?;
+        Ok(Server { owned, registration })
     }
 
     /// Marks this client's port as that of a subnet manager, so that it gets traps and SMInfo.
@@ -29,10 +30,10 @@ impl Client {
     /// Other subnet managers will ask it for SMInfo, and their sweeps stall while it is silent.
     /// So [serve](Self::serve) Get in both SMP classes first.
     pub fn mark_as_sm(&self) -> Result<SmMark> {
-        let ticket = self.stack.try_begin(|engine| engine.mark_sm(self.port));
-        let ticket =
-            ticket.map_err(|cause| Error::new("mark the port as a subnet manager", cause))?;
-        Ok(SmMark { _ticket: ticket })
+        let owned = self.stack.try_begin(|engine, handle| engine.mark_sm(handle, self.port));
+        let owned =
+            owned.map_err(|cause| Error::new("mark the port as a subnet manager", cause))?;
+        Ok(SmMark { _owned: owned })
     }
 }
 
@@ -40,7 +41,7 @@ impl Client {
 #[derive(Debug)]
 #[must_use = "dropping this ends the mark"]
 pub struct SmMark {
-    _ticket: Ticket,
+    _owned: OwnedHandle,
 }
 
 /// The receiver of some requests on one port. It serves the port again if that goes and returns.
@@ -49,7 +50,7 @@ pub struct SmMark {
 #[derive(Debug)]
 #[must_use = "dropping this closes the server"]
 pub struct Server {
-    ticket: Ticket,
+    owned: OwnedHandle,
     registration: Registration,
 }
 
@@ -57,8 +58,8 @@ impl Server {
     /// The next request. Several threads may wait, and dropping the wait loses no request. It
     /// fails only when the server or the stack has been closed.
     pub fn next(&self) -> Pending<Result<Inbound>> {
-        let (stack, registration) = (self.ticket.stack.clone(), self.registration);
-        self.ticket.watch(move |inbox| {
+        let (stack, registration) = (self.owned.stack.clone(), self.registration);
+        self.owned.watch(move |inbox| {
             Some(match next_or_cause(inbox, |notice| matches!(notice, Notice::Inbound(_)))? {
                 Ok(Notice::Inbound(message)) => Ok(Inbound { stack: stack.clone(), message }),
                 _ => Err(Error::new(format_args!("serve {registration}"), Cause::Closed)),
@@ -112,10 +113,11 @@ impl Inbound {
     /// Answers with the headers of `head` and then `body`, by RMPP, and waits until the peer has
     /// acknowledged it all.
     pub fn respond_with_body(&self, head: Mad, body: Vec<u8>) -> Pending<Result<()>> {
-        let ticket =
-            self.stack.try_begin(|engine| engine.respond_with_body(&self.message, head, body));
+        let owned = self.stack.try_begin(|engine, handle| {
+            engine.respond_with_body(handle, &self.message, head, body)
+        });
         let failed = self.failed();
-        self.stack.pending(async move { ticket.map_err(&failed)?.done().await.map_err(failed) })
+        self.stack.pending(async move { owned.map_err(&failed)?.done().await.map_err(failed) })
     }
 
     fn failed(&self) -> impl Fn(Cause) -> Error + Send + Sync + use<> {

@@ -9,7 +9,7 @@ use mad_wire::{Attribute, Mad, NoticeWithGid};
 use parking_lot::Mutex;
 
 use crate::mailbox::Inbox;
-use crate::ticket::{Ticket, next_or_cause};
+use crate::owned_handle::{OwnedHandle, next_or_cause};
 use crate::{Error, Pending, Result};
 
 /// A multicast membership or a service record, which the SA keeps until this is dropped.
@@ -21,7 +21,7 @@ use crate::{Error, Pending, Result};
 #[derive(Debug)]
 #[must_use = "dropping this has the SA give it up"]
 pub struct Held<R> {
-    ticket: Ticket,
+    owned: OwnedHandle,
     known: Arc<Known>,
     record: PhantomData<fn() -> R>,
 }
@@ -48,15 +48,15 @@ fn is_grant(notice: &Notice) -> bool {
 }
 
 impl<R: Attribute> Held<R> {
-    pub(super) async fn granted(ticket: Ticket, what: &str) -> Result<Self, Cause> {
-        ticket.next(is_grant).await?;
-        let Some(standing) = ticket.stack.with_engine(|engine| engine.take_standing(ticket.key))
+    pub(super) async fn granted(owned: OwnedHandle, what: &str) -> Result<Self, Cause> {
+        owned.next(is_grant).await?;
+        let Some(standing) = owned.stack.with_engine(|engine| engine.take_standing(owned.handle))
         else {
-            return Err(ticket.done().await.err().unwrap_or(Cause::Closed));
+            return Err(owned.done().await.err().unwrap_or(Cause::Closed));
         };
         let known =
             Known { what: what.into(), answer: Mutex::new(standing.answer), loss: OnceLock::new() };
-        Ok(Self { ticket, known: Arc::new(known), record: PhantomData })
+        Ok(Self { owned, known: Arc::new(known), record: PhantomData })
     }
 
     /// The record as the SA last gave it. A group's has the `mlid` and the `qkey` to send with.
@@ -73,12 +73,12 @@ impl<R: Attribute> Held<R> {
     /// Waits until it has been restored, or its record has changed, and gives the record: a new SA
     /// may give a group another `mlid`. Fails, with the cause, once it is lost.
     pub fn changed(&self) -> Pending<Result<R>> {
-        let (stack, key) = (self.ticket.stack.clone(), self.ticket.key);
+        let (stack, handle) = (self.owned.stack.clone(), self.owned.handle);
         let (known, in_wait) = (Arc::clone(&self.known), Arc::clone(&self.known));
-        let grant = self.ticket.watch(move |inbox| in_wait.next(inbox, is_grant));
-        self.ticket.stack.pending(async move {
+        let grant = self.owned.watch(move |inbox| in_wait.next(inbox, is_grant));
+        self.owned.stack.pending(async move {
             grant.await?;
-            if let Some(standing) = stack.with_engine(|engine| engine.take_standing(key)) {
+            if let Some(standing) = stack.with_engine(|engine| engine.take_standing(handle)) {
                 *known.answer.lock() = standing.answer;
             }
             Ok(*known.answer.lock().attribute())
@@ -86,7 +86,7 @@ impl<R: Attribute> Held<R> {
     }
 
     fn look(&self) -> bool {
-        let standing = self.ticket.stack.with_engine(|engine| engine.standing(self.ticket.key));
+        let standing = self.owned.stack.with_engine(|engine| engine.standing(self.owned.handle));
         standing.is_some_and(|standing| {
             *self.known.answer.lock() = standing.answer;
             standing.is_confirmed
@@ -111,7 +111,7 @@ impl Subscription {
     /// subscription is lost and no event is left, it fails with the cause.
     pub fn next(&self) -> Pending<Result<NoticeWithGid>> {
         let known = Arc::clone(&self.0.known);
-        self.0.ticket.watch(move |inbox| {
+        self.0.owned.watch(move |inbox| {
             match known.next(inbox, |notice| matches!(notice, Notice::Inbound(_)))? {
                 Ok(Notice::Inbound(report)) => Some(Ok(**report.mad.attribute::<Report>())),
                 other => other.err().map(Err),
@@ -128,6 +128,6 @@ impl Subscription {
     /// the cause, once it is lost.
     pub fn restored(&self) -> Pending<Result<()>> {
         let changed = self.0.changed();
-        self.0.ticket.stack.pending(async move { changed.await.map(drop) })
+        self.0.owned.stack.pending(async move { changed.await.map(drop) })
     }
 }

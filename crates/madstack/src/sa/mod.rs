@@ -139,9 +139,9 @@ impl Sa {
     fn hold<R: Attribute>(&self, what: String, holding: Holding) -> Pending<Result<Held<R>>> {
         let Client { stack, port, patience, .. } = &self.client;
         let upkeep = Upkeep { sm_key: self.sm_key, patience: *patience, refresh: self.refresh };
-        let ticket = stack.try_begin(|engine| engine.hold(*port, holding, upkeep));
+        let owned = stack.try_begin(|engine, handle| engine.hold(handle, *port, holding, upkeep));
         stack.pending(async move {
-            let held = async { Held::granted(ticket?, &what).await };
+            let held = async { Held::granted(owned?, &what).await };
             held.await.map_err(|cause| failed(&what, cause))
         })
     }

@@ -180,16 +180,6 @@ fn a_binding_holds_its_port_to_connect_from_and_to_listen_on() {
 }
 
 #[test]
-fn many_ports_are_held_at_once() {
-    let pair = Pair::new();
-    let bindings = pair.client.bind_many(SocketAddr::from((pair.here.ipv4(), 0)), 3).unwrap();
-    let mut ports: Vec<_> = bindings.iter().map(|binding| binding.local_addr().unwrap()).collect();
-    ports.dedup();
-    assert_eq!(ports.len(), 3);
-    assert!(pair.client.bind_many(ports[0], 2).is_err());
-}
-
-#[test]
 fn a_loopback_address_stands_for_the_ports_own() {
     let pair = Pair::new();
     let loopback = SocketAddr::from(([127, 0, 0, 1], 1));

@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{CmEvent, Process, guard};
-use crate::cm::{Channel, Doorbell};
+use crate::cm::{Channel, Readiness};
 use crate::errors::{Errno, Result};
 
 /// How many destroyed channels keep their memory.
@@ -27,13 +27,13 @@ pub(crate) struct EventChannel {
     pub(super) core: Arc<Channel>,
 }
 
-impl Doorbell for EventFd {
-    fn ring(&self) {
+impl Readiness for EventFd {
+    fn signal(&self) {
         // The only error is a count so high that it is readable anyway.
         let _ = self.write(1);
     }
 
-    fn silence(&self) -> u64 {
+    fn clear(&self) -> u64 {
         let mut count = 0u64;
         let buffer = libc::iovec { iov_base: (&raw mut count).cast(), iov_len: size_of::<u64>() };
         // SAFETY: the buffer is `count`. The flag holds whether or not the program set O_NONBLOCK.
@@ -52,8 +52,8 @@ impl Doorbell for EventFd {
 impl EventChannel {
     pub(crate) fn create() -> Result<*mut Self> {
         let host = Process::current().host()?;
-        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        let (fd, core) = (doorbell.as_raw_fd(), Channel::new(host, Arc::new(doorbell)));
+        let descriptor = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        let (fd, core) = (descriptor.as_raw_fd(), Channel::new(host, Arc::new(descriptor)));
         Ok(Box::into_raw(Box::new(Self { fd, core })))
     }
 
@@ -79,11 +79,11 @@ impl EventChannel {
 
     /// Takes the next event. It waits, outside any [`guard`], unless the descriptor is non-blocking.
     pub(crate) fn next_event(&self) -> Result<*mut CmEvent> {
-        let mut heard = 0u64;
+        let mut count = 0u64;
         loop {
             let (event, is_closed) = guard(|| {
                 Process::check_owner(self.core.host)?;
-                let mut taken = std::iter::from_fn(|| self.core.take(std::mem::take(&mut heard)));
+                let mut taken = std::iter::from_fn(|| self.core.take(std::mem::take(&mut count)));
                 let event = taken.find_map(|(id, event)| CmEvent::present(id, event));
                 Ok((event, event.is_none() && self.core.is_closed()))
             })?;
@@ -91,8 +91,8 @@ impl EventChannel {
                 Some(event) => return Ok(event),
                 // Had it come a moment earlier, this thread would wait for ever too.
                 None if is_closed => pause() as isize,
-                // SAFETY: the buffer is `heard`.
-                None => unsafe { read(self.fd, (&raw mut heard).cast(), size_of::<u64>()) },
+                // SAFETY: the buffer is `count`.
+                None => unsafe { read(self.fd, (&raw mut count).cast(), size_of::<u64>()) },
             };
             Errno::result(status)?;
         }

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::{fs, ptr};
+use std::time::Duration;
+use std::{env, fs, ptr};
 
 use madstack::{Access, Config, Stack};
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -13,6 +14,11 @@ use super::EventChannel;
 use super::device::Devices;
 use crate::cm::Host;
 use crate::errors::{Errno, Result, note};
+
+/// The variable by which `madstack run --direct` has the process take the ports itself.
+const DIRECT: &str = "MADSTACK_DIRECT";
+/// How long a process with no daemon waits at its exit for its peers to confirm the closes.
+const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
@@ -30,6 +36,14 @@ pub(crate) struct Process {
 /// A child has none of its parent's threads, and must not speak on its socket. So it starts afresh.
 extern "C" fn forget_parent() {
     CURRENT.store(ptr::null_mut(), Ordering::Release);
+}
+
+/// With no daemon, nobody else would tell the peers.
+extern "C" fn close_connections() {
+    let hosts = Process::current().hosts.try_lock_for(EXIT_WAIT).map(|hosts| hosts.clone());
+    for (_, host) in hosts.into_iter().flatten() {
+        drop(host.stack.clone().shutdown().wait_timeout(EXIT_WAIT));
+    }
 }
 
 impl Process {
@@ -56,7 +70,7 @@ impl Process {
         unsafe { &*CURRENT.load(Ordering::Acquire) }
     }
 
-    /// Connects to the daemon from the calling thread's network namespace, the first time that
+    /// Opens a stack from the calling thread's network namespace, the first time that
     /// it is there.
     pub(crate) fn host(&'static self) -> Result<&'static Host> {
         let namespace = fs::metadata("/proc/thread-self/ns/net").ok().map(|it| it.ino());
@@ -70,7 +84,14 @@ impl Process {
         // The stack's thread inherits the mask, and must take none of the program's signals.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let mut config = Config::default();
-        config.access = Access::Daemon;
+        config.access = match env::var_os(DIRECT).is_some_and(|value| value == "1") {
+            true => Access::Direct,
+            false => Access::Daemon,
+        };
+        if config.access == Access::Direct && hosts.is_empty() {
+            // SAFETY: the handler is a function of this library, which is never unloaded.
+            unsafe { libc::atexit(close_connections) };
+        }
         let stack = Stack::open_with(config);
         mask.thread_set_mask()?;
         let stack = stack.map_err(|error| {

@@ -1,10 +1,9 @@
 //! Asking for a connection, or for a datagram service.
 
 use std::mem;
-use std::sync::Arc;
 use std::task::Waker;
 
-use madstack::{Binding, Connect, GidKind, Lookup, RejReason, Service, Target};
+use madstack::{Connect, GidKind, Lookup, RejReason, Service, Target};
 use madstack_verbs::Side;
 
 use super::host::stands_for_any;
@@ -16,27 +15,18 @@ impl State {
     pub(crate) fn connect(&mut self, parameters: Parameters) -> Result {
         require(matches!(self.step, Step::RouteResolved))?;
         let (target, stack) = (self.target().ok_or(Errno::EINVAL)?, &self.host.stack);
-        let mut give_up_port = || {
-            let binding = self.binding.take_if(|_| !self.has_chosen_port);
-            binding
-                .and_then(Arc::into_inner)
-                .into_iter()
-                .for_each(Binding::release_with_next_request);
-        };
         self.step = match self.kind {
             Kind::Connected(transport) => {
                 let mut request = Connect::new(parameters.offer);
                 (request.transport, request.retry_count) = (transport, parameters.retry_count);
                 require(request.check(target.service()).is_ok())?;
                 let serves_reads = request.offer.responder_resources > 0;
-                give_up_port();
                 Step::Connecting { reply: stack.connect(target, request), serves_reads }
             }
             Kind::Datagram => {
                 let mut lookup = Lookup::default();
                 lookup.private_data = parameters.offer.private_data;
                 require(lookup.check(target.service()).is_ok())?;
-                give_up_port();
                 Step::LookingUp(stack.lookup(target, lookup))
             }
         };

@@ -134,33 +134,25 @@ fn holder_in(error: &Error) -> Option<Service> {
 
 impl State {
     pub(crate) fn bind(&mut self, address: SocketAddr) -> Result {
-        self.bind_by(address, |state| state.hold_port(address).map(Some))
+        self.bind_as(address, false)
     }
 
-    /// Binds an ID that the program has not. With no port left to hold, the CM picks a shared one.
-    pub(super) fn bind_to_connect(&mut self, address: SocketAddr) -> Result {
-        self.has_chosen_port = address.port() != 0;
-        self.bind_by(address, |state| match address.port() {
-            0 => Ok(state.host.source_port(state.service_at(address)).map(Arc::new)),
-            _ => state.hold_port(address).map(Some),
-        })
-    }
-
-    fn bind_by(
-        &mut self,
-        mut address: SocketAddr,
-        hold: impl FnOnce(&Self) -> Result<Option<Arc<Binding>>>,
-    ) -> Result {
+    /// An ID that is about to connect holds a port only if the program has chosen one.
+    pub(super) fn bind_as(&mut self, mut address: SocketAddr, is_to_connect: bool) -> Result {
         require(matches!(self.step, Step::Idle))?;
         require(!is_link_local(address) || scope_of(address) != 0)?;
         let attachment = match stands_for_any(address) {
             true => None,
             false => Some(Attachment::of(address, &self.host.stack.port_statuses())?),
         };
-        let binding = hold(self)?;
-        address.set_port(
-            binding.as_ref().and_then(|it| it.local_addr()).map_or(0, |bound| bound.port()),
-        );
+        self.has_chosen_port = address.port() != 0;
+        let binding = (self.has_chosen_port || !is_to_connect)
+            .then(|| self.hold_port(address))
+            .transpose()?;
+        address.set_port(match &binding {
+            Some(binding) => binding.local_addr().map_or(0, |bound| bound.port()),
+            None => self.host.source_port(self.space),
+        });
         self.ends = Ends { local: Some(address), attachment, ..Ends::default() };
         (self.binding, self.step) = (binding, Step::Bound);
         if attachment.is_some() {

@@ -19,20 +19,20 @@ const LONG_QUEUE: usize = 256;
 ///
 /// A program waits by reading it, so `O_NONBLOCK`, signals and thread cancellation all work as they
 /// do on the kernel's channel.
-pub(crate) trait Doorbell: Debug + Send + Sync {
+pub(crate) trait Readiness: Debug + Send + Sync {
     /// Adds one.
-    fn ring(&self);
+    fn signal(&self);
 
     /// Sets it to zero without ever waiting, and returns what it was.
-    fn silence(&self) -> u64;
+    fn clear(&self) -> u64;
 }
 
 #[derive(Debug)]
 pub(crate) struct Channel {
     pub(crate) host: &'static Host,
     queue: Mutex<Queue>,
-    /// Read-locked by those who have counted a ring, and have yet to make it.
-    ringing: RwLock<()>,
+    /// Read-locked by those who have counted a signal, and have yet to make it.
+    signalling: RwLock<()>,
 }
 
 /// An event may hold a handle whose `Drop` raises other events, so none is dropped under the lock.
@@ -41,72 +41,72 @@ struct Queue {
     events: VecDeque<(Arc<Id>, Event)>,
     /// How many at the front have passed the others.
     passed: usize,
-    doorbell: Option<Arc<dyn Doorbell>>,
+    descriptor: Option<Arc<dyn Readiness>>,
     is_closed: bool,
-    /// The rings that nobody has reported hearing.
-    rings: u64,
+    /// The signals that nobody has reported reading.
+    signals: u64,
     members: HashMap<usize, Weak<Id>>,
 }
 
 impl Channel {
-    pub(crate) fn new(host: &'static Host, doorbell: Arc<dyn Doorbell>) -> Arc<Self> {
-        let queue = Queue { doorbell: Some(doorbell), ..Queue::default() };
-        Arc::new(Self { host, queue: Mutex::new(queue), ringing: RwLock::default() })
+    pub(crate) fn new(host: &'static Host, descriptor: Arc<dyn Readiness>) -> Arc<Self> {
+        let queue = Queue { descriptor: Some(descriptor), ..Queue::default() };
+        Arc::new(Self { host, queue: Mutex::new(queue), signalling: RwLock::default() })
     }
 
     /// One that only keeps events.
     pub(super) fn without_descriptor(host: &'static Host) -> Arc<Self> {
-        Arc::new(Self { host, queue: Mutex::default(), ringing: RwLock::default() })
+        Arc::new(Self { host, queue: Mutex::default(), signalling: RwLock::default() })
     }
 
-    /// Rings for the events that were [put](Self::put), with no lock held that the program needs.
+    /// Signals the events that were [put](Self::put), with no lock held that the program needs.
     /// The thread that this wakes often takes the CPU from ours at once.
     pub(super) fn announce(&self) {
         let mut queue = self.queue.lock();
-        if queue.rings == 0
+        if queue.signals == 0
             && !queue.events.is_empty()
-            && let Some(doorbell) = queue.doorbell.clone()
+            && let Some(descriptor) = queue.descriptor.clone()
         {
-            queue.rings = 1;
-            let _ringing = self.ringing.read();
+            queue.signals = 1;
+            let _signalling = self.signalling.read();
             drop(queue);
-            doorbell.ring();
-            drop(doorbell);
+            descriptor.signal();
+            drop(descriptor);
         }
     }
 
-    /// While rings remain that we cannot silence, a thread that read them is about to come here.
-    fn adjust_doorbell(&self, queue: &mut Queue) {
-        let Some(doorbell) = &queue.doorbell else { return };
-        match (queue.events.is_empty(), queue.rings) {
+    /// While signals remain that we cannot clear, a thread that read them is about to come here.
+    fn update_descriptor(&self, queue: &mut Queue) {
+        let Some(descriptor) = &queue.descriptor else { return };
+        match (queue.events.is_empty(), queue.signals) {
             (false, 0) => {
-                doorbell.ring();
-                queue.rings = 1;
+                descriptor.signal();
+                queue.signals = 1;
             }
             (true, 1..) => {
-                let mut silenced = doorbell.silence();
-                if silenced == 0 {
-                    drop(self.ringing.write());
-                    silenced = doorbell.silence();
+                let mut cleared = descriptor.clear();
+                if cleared == 0 {
+                    drop(self.signalling.write());
+                    cleared = descriptor.clear();
                 }
-                queue.rings = queue.rings.saturating_sub(silenced);
+                queue.signals = queue.signals.saturating_sub(cleared);
             }
             _ => {}
         }
     }
 
-    /// The oldest event, which must be [acknowledged](Id::acknowledge). `heard` is what the caller
+    /// The oldest event, which must be [acknowledged](Id::acknowledge). `count` is what the caller
     /// has read from the descriptor.
-    pub(crate) fn take(&self, heard: u64) -> Option<(Arc<Id>, Event)> {
+    pub(crate) fn take(&self, count: u64) -> Option<(Arc<Id>, Event)> {
         let mut queue = self.queue.lock();
-        queue.rings = queue.rings.saturating_sub(heard);
+        queue.signals = queue.signals.saturating_sub(count);
         let taken = queue.events.pop_front();
         queue.passed = queue.passed.saturating_sub(1);
         if let Some((id, _)) = &taken {
             id.queued.fetch_sub(1, Ordering::Relaxed);
             id.expect_acknowledgement();
         }
-        self.adjust_doorbell(&mut queue);
+        self.update_descriptor(&mut queue);
         taken
     }
 
@@ -119,16 +119,16 @@ impl Channel {
         let closed = Queue { is_closed: true, ..Queue::default() };
         let open = mem::replace(&mut *self.queue.lock(), closed);
         // The descriptor must be closed when this returns.
-        drop(self.ringing.write());
+        drop(self.signalling.write());
         open.members.values().filter_map(Weak::upgrade).for_each(|id| id.close());
     }
 
-    pub(super) fn enrol(&self, id: &Arc<Id>) {
+    pub(super) fn add_id(&self, id: &Arc<Id>) {
         self.queue.lock().members.insert(Arc::as_ptr(id).addr(), Arc::downgrade(id));
     }
 
     /// Forgets `id`, and returns its events.
-    pub(super) fn dismiss(&self, id: &Arc<Id>) -> Vec<Event> {
+    pub(super) fn remove_id(&self, id: &Arc<Id>) -> Vec<Event> {
         self.queue.lock().members.remove(&Arc::as_ptr(id).addr());
         self.withdraw(id, |_| true)
     }
@@ -166,7 +166,7 @@ impl Channel {
             }
         }
         id.queued.fetch_sub(withdrawn.len(), Ordering::Relaxed);
-        self.adjust_doorbell(&mut queue);
+        self.update_descriptor(&mut queue);
         withdrawn
     }
 }

@@ -1,18 +1,17 @@
 //! What all IDs share that a process has in one network namespace.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use madstack::{Binding, Route, Service, Stack};
+use madstack::{Binding, PortSpace, Route, Service, Stack};
 use parking_lot::Mutex;
 
 use super::Id;
 use super::changes::Watcher;
-use crate::errors::debug;
 
 /// Long enough for a burst of connections to share one question to the daemon, and too short for
 /// anyone to notice after changing a route.
@@ -21,11 +20,13 @@ const BURST: Duration = Duration::from_millis(100);
 /// While one connection asks for a route again, the others use the old one, up to this age.
 const STALE: Duration = Duration::from_millis(500);
 
-/// How many source ports are fetched at once while they are in demand.
-const PORTS_AT_ONCE: usize = 16;
+/// The most source ports that are fetched at once, and for how long they are used. The daemon gives
+/// the same ones out again once it has been through all the others.
+const MOST_PORTS: u16 = 128;
+const PORTS_LAST: Duration = Duration::from_secs(2);
 
 /// Where to, and from which address.
-pub(super) type Way = (Service, IpAddr);
+pub(super) type RouteKey = (Service, IpAddr);
 
 #[derive(Debug)]
 struct Recent {
@@ -35,14 +36,22 @@ struct Recent {
 }
 
 #[derive(Debug)]
+struct SparePorts {
+    space: PortSpace,
+    fetched: Instant,
+    /// How many were fetched, and those that are left.
+    count: u16,
+    ports: VecDeque<u16>,
+}
+
+#[derive(Debug)]
 pub(crate) struct Host {
     pub(crate) stack: Stack,
     /// Tells the process that made it from a forked child.
     pub(crate) process: usize,
     ids: Mutex<foldhash::HashMap<usize, Weak<Id>>>,
-    routes: Mutex<HashMap<Way, Recent>>,
-    /// When a source port was last taken, and those that are left over, with what was asked for.
-    spare_ports: Mutex<Option<(Instant, Service, Vec<Binding>)>>,
+    routes: Mutex<HashMap<RouteKey, Recent>>,
+    spare_ports: Mutex<Option<SparePorts>>,
     /// The ports that were bound with address reuse.
     reusable: Mutex<Vec<Weak<Binding>>>,
 }
@@ -69,40 +78,37 @@ impl Host {
     }
 
     /// After `None`, ask the daemon, and pass the outcome to [`Self::remember_route`].
-    pub(super) fn recent_route(&self, way: &Way) -> Option<Route> {
+    pub(super) fn recent_route(&self, route_key: &RouteKey) -> Option<Route> {
         let mut routes = self.routes.lock();
-        let recent = routes.get_mut(way)?;
+        let recent = routes.get_mut(route_key)?;
         let age = recent.found.elapsed();
         let is_good =
             age < BURST || (age < STALE && mem::replace(&mut recent.is_asked_again, true));
         is_good.then_some(recent.route)
     }
 
-    pub(super) fn remember_route(&self, way: Way, route: Option<Route>) {
+    pub(super) fn remember_route(&self, route_key: RouteKey, route: Option<Route>) {
         let (mut routes, found) = (self.routes.lock(), Instant::now());
         if routes.len() == routes.capacity() {
             routes.retain(|_, recent| found - recent.found < STALE);
         }
         match route {
-            Some(route) => routes.insert(way, Recent { route, found, is_asked_again: false }),
-            None => routes.remove(&way),
+            Some(route) => routes.insert(route_key, Recent { route, found, is_asked_again: false }),
+            None => routes.remove(&route_key),
         };
     }
 
-    /// A free port to connect from. In a burst of connections, most need no word with the daemon.
-    pub(super) fn source_port(&self, wanted: Service) -> Option<Binding> {
+    /// A free port to connect from, or else 0. In a burst of connections, most need no word with
+    /// the daemon: each question asks for twice as many as the last.
+    pub(super) fn source_port(&self, space: PortSpace) -> u16 {
         let mut spare = self.spare_ports.lock();
-        let (is_burst, mut ports) = match spare.take() {
-            Some((last, asked, ports)) if asked == wanted => (last.elapsed() < BURST, ports),
-            _ => (false, Vec::new()),
-        };
-        if ports.is_empty() {
-            let count = if is_burst { PORTS_AT_ONCE } else { 1 };
-            ports = self.stack.bind_many(wanted, count).inspect_err(|error| debug(error)).ok()?;
+        spare.take_if(|it| it.space != space || it.fetched.elapsed() > PORTS_LAST);
+        if spare.as_ref().is_none_or(|it| it.ports.is_empty()) {
+            let count = spare.as_ref().map_or(1, |it| (2 * it.count).min(MOST_PORTS));
+            let ports = self.stack.source_ports(space, count).into();
+            *spare = Some(SparePorts { space, fetched: Instant::now(), count, ports });
         }
-        let port = ports.pop();
-        *spare = Some((Instant::now(), wanted, ports));
-        port
+        spare.as_mut().and_then(|it| it.ports.pop_front()).unwrap_or(0)
     }
 
     pub(super) fn allow_reuse(&self, binding: &Arc<Binding>) {

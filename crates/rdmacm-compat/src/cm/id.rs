@@ -34,7 +34,7 @@ pub(crate) struct Id {
     state: Mutex<State>,
     /// A wake never waits for the lock, whose holder may be the same thread, or be waiting for it.
     /// It leaves this mark, which the holder looks at after unlocking.
-    is_stirred: AtomicBool,
+    is_woken: AtomicBool,
     /// How many of its channel's events are its own. The channel's lock guards it.
     pub(super) queued: AtomicUsize,
     /// The changes of the host that it has yet to look at.
@@ -54,7 +54,6 @@ pub(crate) struct State {
     pub(super) options: Options,
     /// IDs that reuse their address share it.
     pub(super) binding: Option<Arc<Binding>>,
-    /// If not, the binding lasts only until the request, after which the CM keeps the port apart.
     pub(super) has_chosen_port: bool,
     pub(crate) ends: Ends,
     pub(super) dependencies: Dependencies,
@@ -136,13 +135,13 @@ impl Id {
                 groups: Vec::new(),
                 has_raised: false,
             }),
-            is_stirred: AtomicBool::new(false),
+            is_woken: AtomicBool::new(false),
             queued: AtomicUsize::new(0),
             host_events: Mutex::default(),
             unacknowledged: Default::default(),
             owner: OnceLock::new(),
         });
-        channel.enrol(&id);
+        channel.add_id(&id);
         host.add_id(&id);
         id
     }
@@ -164,7 +163,7 @@ impl Id {
     fn advance<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) {
         let waker = Waker::from(Arc::clone(self));
         loop {
-            self.is_stirred.swap(false, Ordering::SeqCst);
+            self.is_woken.swap(false, Ordering::SeqCst);
             state.advance(&waker);
             let changes = mem::take(&mut *self.host_events.lock());
             for change in changes {
@@ -174,7 +173,7 @@ impl Id {
             drop(state);
             channel.iter().for_each(|channel| channel.announce());
             fence(Ordering::SeqCst);
-            match self.is_stirred.load(Ordering::SeqCst).then(|| self.state.try_lock()) {
+            match self.is_woken.load(Ordering::SeqCst).then(|| self.state.try_lock()) {
                 Some(Some(again)) => state = again,
                 _ => return,
             }
@@ -187,23 +186,23 @@ impl Id {
             (state.step, state.binding, state.groups) = Default::default();
             (state.ends, state.dependencies) = Default::default();
             state.host.remove_id(self);
-            state.channel.dismiss(self);
+            state.channel.remove_id(self);
         });
     }
 
     /// Moves to another channel, with the events that the program has not taken. Those that it has
     /// taken are acknowledged first, so that it never handles events of both channels at once.
     pub(crate) fn migrate(self: &Arc<Self>, to: &Arc<Channel>) {
-        let limbo = Channel::without_descriptor(to.host);
-        self.move_to(&limbo);
+        let interim = Channel::without_descriptor(to.host);
+        self.move_to(&interim);
         self.wait_for_acknowledgements();
         self.move_to(to);
     }
 
     fn move_to(self: &Arc<Self>, to: &Arc<Channel>) {
         self.with(|state| {
-            let events = mem::replace(&mut state.channel, Arc::clone(to)).dismiss(self);
-            to.enrol(self);
+            let events = mem::replace(&mut state.channel, Arc::clone(to)).remove_id(self);
+            to.add_id(self);
             events.into_iter().for_each(|event| state.raise(event));
         });
     }
@@ -226,7 +225,7 @@ impl Id {
 
 impl Wake for Id {
     fn wake(self: Arc<Self>) {
-        self.is_stirred.store(true, Ordering::SeqCst);
+        self.is_woken.store(true, Ordering::SeqCst);
         fence(Ordering::SeqCst);
         if let Some(state) = self.state.try_lock() {
             self.advance(state);

@@ -19,7 +19,7 @@ mod tests;
 
 pub(crate) use self::address::{Attachment, Ends};
 pub(crate) use self::attributes::Parameters;
-pub(crate) use self::channel::{Channel, Doorbell};
+pub(crate) use self::channel::{Channel, Readiness};
 pub(crate) use self::event::{Datagrams, Detail, Event, EventKind};
 pub(crate) use self::host::Host;
 pub(crate) use self::id::{Id, Kind, State};

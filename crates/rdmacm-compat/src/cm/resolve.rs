@@ -13,7 +13,7 @@ use madstack::wire::sa::PathRecord;
 use madstack::{GidKind, Path, Port, Route, Service, Target};
 
 use super::address::{is_link_local, scope_of, served};
-use super::host::{Way, stands_for_any};
+use super::host::{RouteKey, stands_for_any};
 use super::id::{Step, ready};
 use super::{Attachment, Event, EventKind, State};
 use crate::errors::{Errno, Result, errno_of, require};
@@ -46,16 +46,16 @@ impl State {
         if let Step::Idle = self.step {
             let is_scoped = !is_link_local(destination) || scope_of(destination) != 0;
             require(is_scoped || source.is_some())?;
-            self.bind_to_connect(source.unwrap_or_else(|| any_like(destination)))?;
+            self.bind_as(source.unwrap_or_else(|| any_like(destination)), true)?;
         }
         let local = self.ends.local.ok_or(Errno::EINVAL)?;
         require(matches!(self.step, Step::Bound) && local.is_ipv4() == destination.is_ipv4())?;
         self.ends.remote = Some(destination);
 
-        let way @ (service, _) = self.way().ok_or(Errno::EINVAL)?;
+        let route_key @ (service, _) = self.route_key().ok_or(Errno::EINVAL)?;
         let known = match destination.ip().is_multicast() {
             true => Some(self.route_to_group(local, destination)),
-            false => self.host.recent_route(&way).map(Ok),
+            false => self.host.recent_route(&route_key).map(Ok),
         };
         if let Some(route) = known {
             let event = self.resolved(route);
@@ -77,7 +77,7 @@ impl State {
         if routed.is_err() {
             route = match route.wait_timeout(NO_ROUTE_PATIENCE) {
                 Ok(Err(error)) => {
-                    self.host.remember_route(way, None);
+                    self.host.remember_route(route_key, None);
                     return Err(errno_of(&error));
                 }
                 Ok(found) => stack.pending(async { found }),
@@ -88,7 +88,7 @@ impl State {
         Ok(())
     }
 
-    fn way(&self) -> Option<Way> {
+    fn route_key(&self) -> Option<RouteKey> {
         let (local, mut remote) = self.ends.local.zip(self.ends.remote)?;
         if let (SocketAddr::V6(v6), 1..) = (&mut remote, scope_of(local)) {
             v6.set_scope_id(scope_of(local));
@@ -116,8 +116,8 @@ impl State {
             let is_its = |port: &Port| (port.id == route.path.port).then_some(route);
             served(&self.host.stack.port_statuses(), is_its).unwrap_or(Ok(route))
         });
-        if let Some(way) = self.way() {
-            self.host.remember_route(way, route.ok());
+        if let Some(route_key) = self.route_key() {
+            self.host.remember_route(route_key, route.ok());
         }
         Some(self.resolved(route))
     }
@@ -144,12 +144,14 @@ impl State {
         }
         self.note_interface();
         self.step = Step::AddressResolved;
+        // It can no longer listen, so it need not keep others from an ephemeral port.
+        self.binding.take_if(|_| !self.has_chosen_port);
         Event::plain(EventKind::AddrResolved)
     }
 
     pub(crate) fn resolve_route(&mut self) -> Result {
         require(matches!(self.step, Step::AddressResolved))?;
-        let (mut path, (service, _)) = self.ends.path.zip(self.way()).ok_or(Errno::EINVAL)?;
+        let (mut path, (service, _)) = self.ends.path.zip(self.route_key()).ok_or(Errno::EINVAL)?;
         let stack = &self.host.stack;
         if path.local_gid.kind != GidKind::InfiniBand {
             if let Some(tos) = self.options.tos {

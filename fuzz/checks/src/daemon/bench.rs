@@ -5,11 +5,11 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use mad_engine::{Key, Notice};
+use mad_engine::protocol::{Decoder, Request, Response, Token, VERSION};
+use mad_engine::{Handle, Notice};
 use mad_sim::{Fabric, Host};
-use madstack_daemon::fuzzing::Stepped;
+use madstack_daemon::stepped::Stepped;
 use madstack_daemon::{Error, Settings};
-use madstack_protocol::{Decoder, Handle, Request, Response, Token, VERSION};
 use tempfile::TempDir;
 
 use crate::frames::frame;
@@ -82,7 +82,8 @@ impl Bench {
                 let (is_exact, mut frames) = (client.is_exact, Vec::new());
                 for handle in client.open.clone() {
                     // A client that has returned asks whether the successor knows each handle.
-                    let check = (!is_exact).then(|| frame(&Request::Check { handle }));
+                    let check = (!is_exact)
+                        .then(|| frame(&Request::Check { handle, phase: Default::default() }));
                     frames.extend(
                         [frame(&Request::Close { handle }), check.unwrap_or_default()].concat(),
                     );
@@ -199,7 +200,7 @@ impl Client {
         }
     }
 
-    fn hear_of(&mut self, handle: Key) {
+    fn hear_of(&mut self, handle: Handle) {
         assert!(!(self.open.insert(handle) && self.is_exact), "{handle:?} is not open");
         self.known.push(handle);
     }

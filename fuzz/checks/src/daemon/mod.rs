@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use mad_cm::{Offer, Serves, Service};
-use mad_engine::{Decision, Key, Notice};
+use mad_engine::protocol::Request;
+use mad_engine::{Decision, Handle, Notice};
 use mad_sim::Faults;
 use mad_wire::{QKey, Qpn, ServiceId};
-use madstack_protocol::Request;
 use serde_json::Value;
 
 use self::bench::{Bench, Client};
@@ -21,8 +21,7 @@ use crate::frames::frame;
 
 /// A request of each kind, as version 1 has them.
 static SAMPLES: LazyLock<Vec<Value>> = LazyLock::new(|| {
-    let lines =
-        include_str!("../../../../crates/madstack-protocol/tests/v1/requests.jsonl").lines();
+    let lines = include_str!("../../../../crates/mad-engine/tests/v1/requests.jsonl").lines();
     lines.map(|line| serde_json::from_str(line).unwrap()).collect()
 });
 const WORDS: &str = "192.0.2.1:7000 192.0.2.1:7001 192.0.2.1:0 192.0.2.1:80 0.0.0.0:7000 [::]:7000 \
@@ -40,7 +39,12 @@ pub fn run(bytes: &[u8]) {
     bench.start().unwrap();
     bench.clients = (0..=BYSTANDER).map(|_| bench.client(None)).collect();
     let (service, serves) = (Service::Id(ServiceId(0xb5)), Serves::Nothing);
-    bench.clients[BYSTANDER].send(&Request::Listen { handle: Key(1), service, serves, backlog: 0 });
+    bench.clients[BYSTANDER].send(&Request::Listen {
+        handle: Handle(1),
+        service,
+        serves,
+        backlog: 0,
+    });
     bench.run_for(Duration::ZERO);
 
     for serial in 1..=MAX_STEPS {
@@ -100,7 +104,10 @@ fn restart(bench: &mut Bench) {
     for old in std::mem::take(&mut bench.clients) {
         let mut new = bench.client(old.token);
         if old.goodbye.is_none() {
-            let checks = old.open.iter().flat_map(|&handle| frame(&Request::Check { handle }));
+            let checks = old
+                .open
+                .iter()
+                .flat_map(|&handle| frame(&Request::Check { handle, phase: Default::default() }));
             new.write(&checks.collect::<Vec<_>>());
             (new.open, new.known, new.news) = (old.open, old.known, old.news);
         }

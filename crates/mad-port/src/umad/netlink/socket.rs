@@ -1,4 +1,4 @@
-//! One `NETLINK_ROUTE` socket. Nothing here waits.
+//! One netlink socket. Nothing here waits.
 //!
 //! A client may have kept a copy of the socket that it passed. So only the kernel's datagrams count,
 //! sequence numbers cannot be guessed, and every loop is bounded.
@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use netlink_packet_core::{
     NLM_F_MULTIPART, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage,
-    NlasIterator,
+    NetlinkSerializable, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use rustix::net::netlink::SocketAddrNetlink;
@@ -54,9 +54,19 @@ impl Socket {
         &self,
         request: RouteNetlinkMessage,
         flags: u16,
+        take: impl FnMut(&[u8]),
+    ) -> io::Result<Result<(), i32>> {
+        self.exchange(NetlinkMessage::from(request), flags, take)
+    }
+
+    /// The same, for any family.
+    pub(super) fn exchange(
+        &self,
+        mut request: NetlinkMessage<impl NetlinkSerializable>,
+        flags: u16,
         mut take: impl FnMut(&[u8]),
     ) -> io::Result<Result<(), i32>> {
-        let (mut request, sequence) = (NetlinkMessage::from(request), fastrand::u32(1..));
+        let sequence = fastrand::u32(1..);
         request.header.flags = NLM_F_REQUEST | flags;
         request.header.sequence_number = sequence;
         request.finalize();

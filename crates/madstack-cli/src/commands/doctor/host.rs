@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use mad_engine::protocol::RuntimeDir;
 use madstack::daemon::{PortStatus, Status};
 use madstack::{Access, Cause, Port, PortChoice, PortError, Stack};
-use madstack_protocol::RuntimeDir;
 
 use crate::commands::daemon::Choices;
 use crate::inquiry::{self, Silence};

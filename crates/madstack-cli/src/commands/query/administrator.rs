@@ -10,7 +10,7 @@ use madstack::wire::sa::{
 use madstack::wire::{FieldType, Lid};
 
 use super::print;
-use super::question::{Place, Search};
+use super::question::{Destination, Search};
 use super::session::Session;
 
 /// The most that the field can ask for, for each pair of ports.
@@ -20,17 +20,17 @@ const CUT: &str = "the table was cut to one MAD on its way, as under ibsim, so m
 
 pub(super) fn ask(session: &Session<'_>, search: Search) -> Result<ExitCode> {
     let sa = &session.sa()?;
-    let lid = |place: Option<Place>| place.map(|place| session.lid(sa, place)).transpose();
+    let lid = |place: Option<Destination>| place.map(|place| session.lid(sa, place)).transpose();
     match search {
         Search::Paths { from, to } => {
-            let own = sa.port()?.gids.first().map(|entry| Place::Gid(entry.gid));
+            let own = sa.port()?.gids.first().map(|entry| Destination::Gid(entry.gid));
             let mut paths = query!(PathRecord { num_paths: ALL_PATHS });
             for (end, gid_field, lid_field) in [
                 (from.or(own), component!(PathRecord, sgid), component!(PathRecord, slid)),
                 (to, component!(PathRecord, dgid), component!(PathRecord, dlid)),
             ] {
                 paths = match end {
-                    Some(Place::Gid(gid)) => paths.with(gid_field, gid),
+                    Some(Destination::Gid(gid)) => paths.with(gid_field, gid),
                     other => narrow(paths, lid_field, lid(other)?),
                 };
             }

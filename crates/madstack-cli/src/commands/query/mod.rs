@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use madstack::wire::SmKey;
 
-use self::question::Question;
+use self::question::Subcommand;
 use self::session::Session;
 use crate::capture::CaptureOptions;
 use crate::options::{PortOptions, RequestOptions};
@@ -140,10 +140,10 @@ enum What {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let question = Question::read(args).map_err(exit::bad_usage)?;
+    let question = Subcommand::read(args).map_err(exit::bad_usage)?;
     let session = &Session::open(args)?;
     match question {
-        Question::Node(what, node, port) => node::ask(session, what, node, port),
-        Question::Administrator(search) => administrator::ask(session, search),
+        Subcommand::Node(what, node, port) => node::ask(session, what, node, port),
+        Subcommand::Administrator(search) => administrator::ask(session, search),
     }
 }

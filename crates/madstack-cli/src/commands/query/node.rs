@@ -11,7 +11,7 @@ use madstack::wire::{self, Layout, Value};
 use madstack::{Cause, Client, Peer};
 
 use super::print::{self, Cell, Rows};
-use super::question::{Attribute, Place};
+use super::question::{Attribute, Destination};
 use super::session::Session;
 
 const FIRST_MULTICAST_LID: usize = 0xc000;
@@ -20,14 +20,14 @@ const MULTICAST_LIDS: usize = 0x3fff;
 pub(super) fn ask(
     session: &Session<'_>,
     attribute: Attribute,
-    mut place: Option<Place>,
+    mut place: Option<Destination>,
     port: Option<u8>,
 ) -> Result<ExitCode> {
     let smi = session.smi()?;
     if attribute == Attribute::SmInfo && place.is_none() {
         let local = smi.port()?;
         ensure!(local.sm_lid.is_unicast(), Cause::NoSubnetManager { port: local.to_string() });
-        place = Some(Place::Lid(local.sm_lid));
+        place = Some(Destination::Lid(local.sm_lid));
     }
     let node = Node { session, peer: session.peer(&smi, place)?, smi };
     let rows = match attribute {

@@ -13,8 +13,8 @@ use super::{Args, What};
 use crate::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Question {
-    Node(Attribute, Option<Place>, Option<u8>),
+pub(super) enum Subcommand {
+    Node(Attribute, Option<Destination>, Option<u8>),
     Administrator(Search),
 }
 
@@ -37,10 +37,10 @@ pub(super) enum Attribute {
 /// What the SA can be asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Search {
-    Paths { from: Option<Place>, to: Option<Place> },
-    Nodes(Option<Place>),
-    Ports(Option<Place>, Option<u8>),
-    Links(Option<Place>, Option<u8>),
+    Paths { from: Option<Destination>, to: Option<Destination> },
+    Nodes(Option<Destination>),
+    Ports(Option<Destination>, Option<u8>),
+    Links(Option<Destination>, Option<u8>),
     Groups(Query<McMemberRecord>),
     Services(Query<ServiceRecord>),
     Abilities,
@@ -48,14 +48,14 @@ pub(super) enum Search {
 
 /// A node, as the user names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Destination {
     Lid(Lid),
     Guid(Guid),
     Gid(Gid),
     Route(DirectedRoute),
 }
 
-impl Question {
+impl Subcommand {
     pub(super) fn read(args: &Args) -> Result<Self> {
         let mut words = [&args.first, &args.second].into_iter().flatten().map(|word| word.trim());
         let question = Self::take(args, &mut words)?;
@@ -66,7 +66,7 @@ impl Question {
     }
 
     fn take<'a>(args: &Args, words: &mut impl Iterator<Item = &'a str>) -> Result<Self> {
-        let place = |word: Option<&str>| word.map(|word| Place::read(args, word)).transpose();
+        let place = |word: Option<&str>| word.map(|word| Destination::read(args, word)).transpose();
         let attribute = match args.what {
             What::NodeInfo => Attribute::NodeInfo,
             What::NodeDesc => Attribute::Description,
@@ -101,13 +101,13 @@ impl Question {
     }
 }
 
-impl From<Search> for Question {
+impl From<Search> for Subcommand {
     fn from(search: Search) -> Self {
         Self::Administrator(search)
     }
 }
 
-impl Place {
+impl Destination {
     fn read(args: &Args, word: &str) -> Result<Self> {
         if args.directed {
             return parse(word).map(Self::Route);

@@ -6,7 +6,7 @@ use madstack::wire::{Attribute, DirectedRoute};
 use madstack::{Client, Guid, Lid, Peer, Pending, PortChoice, Sa, Stack};
 
 use super::Args;
-use super::question::Place;
+use super::question::Destination;
 use crate::{nodes, options, progress};
 
 pub(super) struct Session<'a> {
@@ -34,10 +34,10 @@ impl<'a> Session<'a> {
     }
 
     /// Where SMPs for a node go.
-    pub(super) fn peer(&self, smi: &Client, place: Option<Place>) -> Result<Peer> {
-        match place.unwrap_or(Place::Route(DirectedRoute::LOCAL)) {
-            Place::Route(route) => Ok(route.into()),
-            Place::Lid(lid) => Ok(lid.into()),
+    pub(super) fn peer(&self, smi: &Client, place: Option<Destination>) -> Result<Peer> {
+        match place.unwrap_or(Destination::Route(DirectedRoute::LOCAL)) {
+            Destination::Route(route) => Ok(route.into()),
+            Destination::Lid(lid) => Ok(lid.into()),
             other => {
                 // Another port may be on another subnet, where the LID means another node.
                 let sa = self.sa_on(&options::choice_of(&smi.port()?))?;
@@ -46,12 +46,12 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(super) fn lid(&self, sa: &Sa, place: Place) -> Result<Lid> {
+    pub(super) fn lid(&self, sa: &Sa, place: Destination) -> Result<Lid> {
         match place {
-            Place::Lid(lid) => Ok(lid),
-            Place::Guid(guid) => self.lid_of(sa, guid),
-            Place::Gid(gid) => self.lid_of(sa, gid.guid()),
-            Place::Route(route) => {
+            Destination::Lid(lid) => Ok(lid),
+            Destination::Guid(guid) => self.lid_of(sa, guid),
+            Destination::Gid(gid) => self.lid_of(sa, gid.guid()),
+            Destination::Route(route) => {
                 let node = self.wait(self.smi()?.get::<NodeInfo>(route, 0))?;
                 self.lid_of(sa, node.port_guid())
             }

@@ -9,9 +9,9 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use mad_engine::protocol::Status;
 use mad_stats::{Counters, MessageCounts, Stats};
 use mad_wire::{Guid, PortId};
-use madstack_protocol::Status;
 
 use super::file;
 

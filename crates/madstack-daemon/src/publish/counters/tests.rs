@@ -1,8 +1,8 @@
 use std::os::unix::fs::MetadataExt;
 
 use mad_agent::Port;
+use mad_engine::protocol::PortStatus;
 use mad_wire::cm::MessageKind;
-use madstack_protocol::PortStatus;
 
 use super::*;
 

@@ -2,7 +2,8 @@
 //!
 //! While one thread takes MADs and another acts on them, each MAD costs two switches between
 //! them, and they contend for the stack. So a caller that waits again and again within one call
-//! takes the place of the driver's thread, until it returns or falls idle.
+//! takes the place of the driver's thread, until it returns or falls idle. This is the pattern
+//! known as leader/followers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -18,35 +19,35 @@ use crate::Scheduler;
 
 /// A caller volunteers when it has waited this often. For fewer, the change costs more than it saves.
 const WAITS_BEFORE_VOLUNTEERING: u32 = 3;
-/// A caller that makes no lap in this long is idle, or stuck in its own code, and is relieved.
+/// A caller that makes no turn in this long is idle, or stuck in its own code, and is relieved.
 const RELIEF_TIME: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
-pub(super) struct Relay {
-    deputy: Mutex<Option<Deputy>>,
+pub(super) struct Leadership {
+    leader: Mutex<Option<Leader>>,
     has_resigned: Condvar,
-    laps: AtomicU64,
+    turns: AtomicU64,
 }
 
 #[derive(Debug)]
-struct Deputy {
+struct Leader {
     thread: Thread,
     /// Whether the driver's thread has made way for it.
     is_driving: bool,
 }
 
-impl Relay {
+impl Leadership {
     /// Has the driver's thread make way for a volunteer, if there is one, for as long as that drives.
-    pub(super) fn stand_by(&self, reactor: &Reactor) {
-        let mut deputy = self.deputy.lock();
-        let Some(volunteer) = &mut *deputy else { return };
+    pub(super) fn follow(&self, reactor: &Reactor) {
+        let mut leader = self.leader.lock();
+        let Some(volunteer) = &mut *leader else { return };
         volunteer.is_driving = true;
         volunteer.thread.unpark();
-        while deputy.as_ref().is_some_and(|deputy| deputy.is_driving) {
-            let laps = self.laps.load(Ordering::Relaxed);
-            let is_late = self.has_resigned.wait_for(&mut deputy, RELIEF_TIME).timed_out();
-            if is_late && laps == self.laps.load(Ordering::Relaxed) {
-                *deputy = None;
+        while leader.as_ref().is_some_and(|leader| leader.is_driving) {
+            let turns = self.turns.load(Ordering::Relaxed);
+            let is_late = self.has_resigned.wait_for(&mut leader, RELIEF_TIME).timed_out();
+            if is_late && turns == self.turns.load(Ordering::Relaxed) {
+                *leader = None;
                 reactor.wake();
             }
         }
@@ -54,14 +55,14 @@ impl Relay {
 
     /// Offers `thread`, unless another has, and says whether it is to drive now.
     fn volunteer(&self, thread: &Thread) -> bool {
-        let mut deputy = self.deputy.lock();
-        let deputy =
-            deputy.get_or_insert_with(|| Deputy { thread: thread.clone(), is_driving: false });
-        deputy.is_driving && deputy.thread.id() == thread.id()
+        let mut leader = self.leader.lock();
+        let leader =
+            leader.get_or_insert_with(|| Leader { thread: thread.clone(), is_driving: false });
+        leader.is_driving && leader.thread.id() == thread.id()
     }
 
-    fn resign(&self, thread: &Thread) {
-        if self.deputy.lock().take_if(|deputy| deputy.thread.id() == thread.id()).is_some() {
+    pub(super) fn resign(&self, thread: &Thread) {
+        if self.leader.lock().take_if(|leader| leader.thread.id() == thread.id()).is_some() {
             self.has_resigned.notify_one();
         }
     }
@@ -72,13 +73,13 @@ struct Caller {
     reactor: Reactor,
     is_woken: AtomicBool,
     /// Whether it may be waiting in `epoll`, which unparking does not end.
-    is_lapping: AtomicBool,
+    is_polling: AtomicBool,
 }
 
 impl Wake for Caller {
     fn wake(self: Arc<Self>) {
         self.is_woken.store(true, Ordering::SeqCst);
-        if !self.is_lapping.load(Ordering::SeqCst) {
+        if !self.is_polling.load(Ordering::SeqCst) {
             self.thread.unpark();
         } else if thread::current().id() != self.thread.id() {
             self.reactor.wake();
@@ -92,13 +93,13 @@ pub(super) fn block(
     deadline: Option<Instant>,
     poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
 ) -> bool {
-    let (relay, thread) = (reactor.relay(), thread::current());
-    let (is_woken, is_lapping) = Default::default();
+    let (leadership, thread) = (reactor.leadership(), thread::current());
+    let (is_woken, is_polling) = Default::default();
     let caller =
-        Arc::new(Caller { thread: thread.clone(), reactor: reactor.clone(), is_woken, is_lapping });
+        Arc::new(Caller { thread: thread.clone(), reactor: reactor.clone(), is_woken, is_polling });
     let waker = Waker::from(Arc::clone(&caller));
     // This thread may be driving for a call further out, which it cannot get back to meanwhile.
-    relay.resign(&thread);
+    leadership.resign(&thread);
     let mut waits = 0_u32;
     let is_ready = loop {
         caller.is_woken.store(false, Ordering::SeqCst);
@@ -111,19 +112,19 @@ pub(super) fn block(
         }
         waits = waits.saturating_add(1);
         // Under ibsim's preload, another thread's wake reaches a driving caller up to 10 ms late.
-        if waits >= WAITS_BEFORE_VOLUNTEERING && relay.volunteer(&thread) {
-            caller.is_lapping.store(true, Ordering::SeqCst);
+        if waits >= WAITS_BEFORE_VOLUNTEERING && leadership.volunteer(&thread) {
+            caller.is_polling.store(true, Ordering::SeqCst);
             let now = caller.is_woken.load(Ordering::SeqCst).then_some(Instant::ZERO);
-            if !reactor.lap(now.or(deadline)) {
-                relay.resign(&thread);
+            if !reactor.run_once(now.or(deadline)) {
+                leadership.resign(&thread);
             }
-            caller.is_lapping.store(false, Ordering::SeqCst);
-            relay.laps.fetch_add(1, Ordering::Relaxed);
+            caller.is_polling.store(false, Ordering::SeqCst);
+            leadership.turns.fetch_add(1, Ordering::Relaxed);
         } else if !caller.is_woken.load(Ordering::SeqCst) {
             left.map_or_else(thread::park, thread::park_timeout);
         }
     };
-    relay.resign(&thread);
+    leadership.resign(&thread);
     is_ready
 }
 

@@ -3,24 +3,19 @@
 use std::fmt;
 
 use mad_cm::{Connect, Lookup, Serves, Service};
-use mad_engine::{Decision, Key, Notice, Target};
 use mad_port::HostEvent;
 use mad_wire::Class;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, Entry, Failure, PortStatus, Status};
+use super::report::{Answer, PortStatus, Question};
+use crate::{Decision, Handle, Notice, Phase, Target};
 
 /// The newest version of the protocol. A daemon speaks every version up to its own.
 pub const VERSION: u32 = 1;
 
-/// Counts the additions of requests to [`VERSION`]. A client makes none that its daemon lacks.
+/// Counts the changes of the messages within [`VERSION`], which are all additions. A client makes no
+/// request that its daemon lacks, and uses compact frames only with one of its own revision.
 pub const REVISION: u32 = 1;
-
-/// One session's name for a listener, a connection or a question.
-///
-/// The client chooses odd numbers, and the daemon even ones for the requests that peers send.
-/// Each side counts upwards.
-pub type Handle = Key;
 
 /// The secret by which a client claims its session from a daemon's successor.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,8 +48,12 @@ pub enum Request {
     Decide { handle: Handle, decision: Decision },
     /// Gives a handle up. Its last notice still follows.
     Close { handle: Handle },
-    /// Has the daemon report the handle as lost, unless it knows it.
-    Check { handle: Handle },
+    /// Has the daemon report the handle as lost, unless it knows it and has come as far.
+    Check {
+        handle: Handle,
+        #[serde(default)]
+        phase: Phase,
+    },
     /// Asks about the daemon. [`Response::Answer`] follows.
     Ask { handle: Handle, question: Question },
     /// Asks for [`Response::Host`], on this socket. Since revision 1.
@@ -67,7 +66,8 @@ pub enum Request {
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Response {
     /// The answer to Hello: the version that both speak, the session and whether it is the one
-    /// that was claimed, the class that the CM speaks on, the ports, and the daemon's revision.
+    /// that was claimed, the class that the CM speaks on, the ports, the daemon's revision, and
+    /// whether its predecessor's journal lacked something.
     Welcome {
         version: u32,
         session: Token,
@@ -76,6 +76,8 @@ pub enum Response {
         ports: Vec<PortStatus>,
         #[serde(default)]
         revision: u32,
+        #[serde(default)]
+        is_behind: bool,
     },
     /// The ports have changed.
     Ports(Vec<PortStatus>),
@@ -83,7 +85,7 @@ pub enum Response {
     Host(HostEvent),
     /// A listener has its service, with an ephemeral port in place of port 0.
     Listening { handle: Handle, service: Service },
-    /// Something happened to a handle. After a resume, the latest notice of each comes again.
+    /// Something happened to a handle. After a resume, some notices come again.
     Notice { handle: Handle, notice: Notice },
     /// The answer to a question.
     Answer { handle: Handle, answer: Answer },
@@ -91,30 +93,23 @@ pub enum Response {
     Goodbye { reason: String },
 }
 
-/// A question about the daemon. Root, and the user that runs the daemon, see every user's
-/// connections; others see their own.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Question {
-    /// Asks for nothing. The answer shows that all earlier requests have been taken.
-    Sync,
-    /// The counters and the sizes of the tables.
-    Status,
-    /// A page of listeners and connections, from here on.
-    Entries(Cursor),
-    /// The latest failures.
-    Failures,
-}
+impl Response {
+    /// The response that carries `notice`.
+    pub fn of(handle: Handle, notice: Notice) -> Self {
+        match notice {
+            Notice::Listening(service) => Self::Listening { handle, service },
+            Notice::Answer(answer) => Self::Answer { handle, answer: *answer },
+            notice => Self::Notice { handle, notice },
+        }
+    }
 
-/// The answer to the [`Question`] of the same name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the question describes each")]
-pub enum Answer {
-    Sync,
-    Status(Box<Status>),
-    /// The page, and where the next begins.
-    Entries(Vec<Entry>, Option<Cursor>),
-    /// The oldest comes first.
-    Failures(Vec<Failure>),
+    /// The notice that it carries, and for which handle.
+    pub fn into_notice(self) -> Option<(Handle, Notice)> {
+        match self {
+            Self::Listening { handle, service } => Some((handle, Notice::Listening(service))),
+            Self::Answer { handle, answer } => Some((handle, Notice::Answer(Box::new(answer)))),
+            Self::Notice { handle, notice } => Some((handle, notice)),
+            _ => None,
+        }
+    }
 }

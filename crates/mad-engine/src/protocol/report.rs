@@ -3,12 +3,44 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::{Cause, Config};
 use mad_agent::Port;
 use mad_cm::Tables;
-use mad_engine::{Cause, Config};
 use mad_stats::Stats;
+use mad_wire::cm::PortSpace;
 use mad_wire::{Class, PortId, Qpn};
 use serde::{Deserialize, Serialize};
+
+/// A question about the daemon. Root, and the user that runs the daemon, see every user's
+/// connections; others see their own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Question {
+    /// Asks for nothing. The answer shows that all earlier requests have been taken.
+    Sync,
+    /// The counters and the sizes of the tables.
+    Status,
+    /// A page of listeners and connections, from here on.
+    Entries(Cursor),
+    /// The latest failures.
+    Failures,
+    /// Up to 256 ephemeral ports, for requests that are about to be made. Since revision 1.
+    SourcePorts(PortSpace, u16),
+}
+
+/// The answer to the [`Question`] of the same name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the question describes each")]
+pub enum Answer {
+    Sync,
+    Status(Box<Status>),
+    /// The page, and where the next begins.
+    Entries(Vec<Entry>, Option<Cursor>),
+    /// The oldest comes first.
+    Failures(Vec<Failure>),
+    SourcePorts(Vec<u16>),
+}
 
 /// A port, and whether the daemon serves it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const HEADER: usize = 4;
+/// The bit of the length that marks a compact frame.
+const COMPACT: u32 = 1 << 31;
 /// The largest request takes about a quarter of this.
 const MAX_REQUEST: usize = 4096;
 /// An answer about 256 ports with full GID tables fits.
@@ -27,20 +29,37 @@ fn garbled(cause: impl ToString) -> BadFrame {
     BadFrame::Garbled(cause.to_string().chars().take(200).collect())
 }
 
-/// Appends the frame of `message`. Fields go by name, so that a later release can add some.
-pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> Result<(), BadFrame> {
-    let start = out.len();
-    out.extend([0; HEADER]);
-    // Only as text does an IPv6 address keep its scope.
-    let mut serializer =
-        rmp_serde::Serializer::new(&mut *out).with_struct_map().with_human_readable();
-    if let Err(error) = message.serialize(&mut serializer) {
-        out.truncate(start);
-        return Err(garbled(error));
+/// How a frame's MessagePack is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// Fields go by name and addresses as text, so that any release can read it.
+    Named,
+    /// Fields go by position and addresses in binary, which is several times quicker.
+    Compact,
+}
+
+impl Encoding {
+    /// Appends the frame of `message`.
+    pub fn encode(self, message: &impl Serialize, out: &mut Vec<u8>) -> Result<(), BadFrame> {
+        let start = out.len();
+        out.extend([0; HEADER]);
+        let mut compact = rmp_serde::Serializer::new(&mut *out);
+        let (written, mark) = match self {
+            Self::Compact => (message.serialize(&mut compact), COMPACT),
+            Self::Named => {
+                (message.serialize(&mut compact.with_struct_map().with_human_readable()), 0)
+            }
+        };
+        written.inspect_err(|_| out.truncate(start)).map_err(garbled)?;
+        let length = (out.len() - start - HEADER) as u32;
+        out[start..][..HEADER].copy_from_slice(&(mark | length).to_be_bytes());
+        Ok(())
     }
-    let length = (out.len() - start - HEADER) as u32;
-    out[start..][..HEADER].copy_from_slice(&length.to_be_bytes());
-    Ok(())
+}
+
+/// Appends the frame of `message`, with named fields.
+pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) -> Result<(), BadFrame> {
+    Encoding::Named.encode(message, out)
 }
 
 /// Takes a stream's bytes as they come, and gives its messages.
@@ -49,17 +68,19 @@ pub struct Decoder {
     bytes: Vec<u8>,
     taken: usize,
     limit: usize,
+    /// That of the latest frame.
+    pub encoding: Encoding,
 }
 
 impl Decoder {
     /// For the daemon's side, where a frame has at most 4 KiB.
     pub const fn for_requests() -> Self {
-        Self { bytes: Vec::new(), taken: 0, limit: MAX_REQUEST }
+        Self { bytes: Vec::new(), taken: 0, limit: MAX_REQUEST, encoding: Encoding::Named }
     }
 
     /// For a client's side, where a frame has at most 16 MiB.
     pub const fn for_responses() -> Self {
-        Self { bytes: Vec::new(), taken: 0, limit: MAX_RESPONSE }
+        Self { bytes: Vec::new(), taken: 0, limit: MAX_RESPONSE, encoding: Encoding::Named }
     }
 
     /// Adds bytes. Take all messages before adding more.
@@ -78,15 +99,21 @@ impl Decoder {
         let Some((header, rest)) = self.bytes[self.taken..].split_first_chunk() else {
             return Ok(None);
         };
-        let length = u32::from_be_bytes(*header) as usize;
+        let header = u32::from_be_bytes(*header);
+        let length = (header & !COMPACT) as usize;
         if length > self.limit {
             return Err(BadFrame::TooLong(length, self.limit));
         }
         let Some(body) = rest.get(..length) else { return Ok(None) };
         self.taken += HEADER + length;
-        let mut deserializer = rmp_serde::Deserializer::from_read_ref(body).with_human_readable();
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(body);
         deserializer.set_max_depth(MAX_DEPTH);
-        T::deserialize(&mut deserializer).map(Some).map_err(garbled)
+        self.encoding = if header & COMPACT == 0 { Encoding::Named } else { Encoding::Compact };
+        let message = match self.encoding {
+            Encoding::Named => T::deserialize(&mut deserializer.with_human_readable()),
+            Encoding::Compact => T::deserialize(&mut deserializer),
+        };
+        message.map(Some).map_err(garbled)
     }
 }
 
@@ -99,7 +126,7 @@ mod tests {
         let (mut bytes, mut reader) = (Vec::new(), Decoder::for_responses());
         encode(&"x".repeat(5000), &mut bytes).unwrap();
         reader.extend(&bytes);
-        let error = reader.take::<crate::Request>().unwrap_err().to_string();
+        let error = reader.take::<super::super::Request>().unwrap_err().to_string();
         assert!(error.contains("xxx") && error.len() < 300, "{error}");
     }
 }

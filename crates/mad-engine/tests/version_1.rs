@@ -2,7 +2,9 @@
 //!
 //! `v1/` has them as JSON, which maps to their MessagePack one to one. Lines are only ever added.
 
-use madstack_protocol::{Answer, Decoder, Question, Request, Response, encode};
+use mad_engine::protocol::{
+    Answer, Decoder, Encoding, Question, REVISION, Request, Response, encode,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -47,6 +49,36 @@ fn assert_kept<T: Serialize + DeserializeOwned>(lines: &str) {
 fn each_frame_is_written_as_it_was_read() {
     assert_kept::<Request>(REQUESTS);
     assert_kept::<Response>(RESPONSES);
+}
+
+/// Returns the compact frames, each of which must read as its message, with every address scoped.
+fn compact_frames<T: Serialize + DeserializeOwned>(lines: &str) -> Vec<u8> {
+    let mut frames = Vec::new();
+    for line in lines.lines().flat_map(|line| [line.into(), with_scopes(line)]) {
+        let message: T = through_a_frame(&serde_json::from_str::<Value>(&line).unwrap()).unwrap();
+        let (start, mut decoder) = (frames.len(), Decoder::for_responses());
+        Encoding::Compact.encode(&message, &mut frames).unwrap();
+        decoder.extend(&frames[start..]);
+        let read: T = decoder.take().unwrap_or_else(|bad| panic!("{line}: {bad}")).unwrap();
+        assert_eq!(through_a_frame::<Value>(&read), through_a_frame(&message));
+    }
+    frames
+}
+
+fn with_scopes(line: &str) -> String {
+    let is_address = |text: &str| text.parse::<std::net::SocketAddr>().is_ok();
+    let parts = line.split('"').map(|part| if is_address(part) { "[fe80::1%7]:1" } else { part });
+    parts.collect::<Vec<_>>().join("\"")
+}
+
+#[test]
+fn compact_frames_lose_nothing_and_change_only_with_the_revision() {
+    // The words of a cause may change.
+    let lasting = RESPONSES.lines().filter(|line| !line.contains("\"detail\":{"));
+    compact_frames::<Response>(RESPONSES);
+    let responses = compact_frames::<Response>(&lasting.collect::<Vec<_>>().join("\n"));
+    let crc = crc32fast::hash(&[compact_frames::<Request>(REQUESTS), responses].concat());
+    assert_eq!((REVISION, crc), (1, 2_291_311_467), "a changed message needs a new revision");
 }
 
 #[test]
