@@ -14,6 +14,7 @@ const C_PROGRAMS: &[&str] = &[
     "cm-peer",
     "cm-puppet",
     "probe-host",
+    "floor",
     "rate",
     "requests",
     "rmpp-peer",

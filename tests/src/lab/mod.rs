@@ -27,6 +27,7 @@
 //! | `under-systemd COMMAND...` | Runs it on a host with systemd, dpkg, modprobe and a `/usr` that can be changed |
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
 //! | `rate client ADDRESS PORT COUNT WINDOW` | Opens them, closes them, and prints the times |
+//! | `floor server COUNT`, `floor client ADDRESS COUNT WINDOW` | Exchange the same five MADs, with no CM |
 //! | `requests accept PORT`, `requests ask ADDRESS PORT COUNT WINDOW` | Count the requests that a listener sees |
 //! | `sidr-peer serve PORT COUNT`, `sidr-peer ask ADDRESS PORT TEXT` | SIDR on the kernel's CM |
 //! | `rmpp-peer`, `rmpp-madstack` | Move long messages by the kernel's RMPP, and by ours |
@@ -97,9 +98,18 @@ pub struct Lab {
     is_mostly_idle: bool,
     links: u8,
     is_infiniband: bool,
+    counts_instructions: bool,
 }
 
 impl Lab {
+    /// A guest that counts instructions runs this many in each second of its clock, unless it is idle.
+    pub const INSTRUCTIONS_A_SECOND: f64 = 125e6;
+
+    /// Ties each guest's clock to its instructions, or not.
+    pub fn count_instructions(self, counts_instructions: bool) -> Self {
+        Self { counts_instructions, ..self }
+    }
+
     /// A lab whose files go to `target/lab/NAME`, which each run empties first.
     pub fn new(name: impl AsRef<str>) -> Self {
         let name = name.as_ref();
@@ -123,6 +133,7 @@ impl Lab {
             is_mostly_idle: false,
             links: 1,
             is_infiniband: false,
+            counts_instructions: false,
         }
     }
 

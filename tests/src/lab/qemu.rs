@@ -73,6 +73,10 @@ impl<'a> Machine<'a> {
 
         let mut option = |name: &str, value: String| _ = qemu.arg(name).arg(value);
         option("-smp", self.lab.cpus.to_string());
+        if self.lab.counts_instructions {
+            // Each takes 2³ ns.
+            option("-icount", "shift=3".into());
+        }
         option("-m", self.lab.memory_mib.to_string());
         option("-serial", format!("file:{}", run.path(format!("{guest}.console")).display()));
         // On a busy host, the kernel's check of its timer fails for no good reason.

@@ -10,7 +10,7 @@ mod restore;
 mod rules;
 mod sessions;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -80,6 +80,8 @@ struct Session {
     entries: usize,
     /// The events that its client has missed by being away.
     missed: usize,
+    /// The restored handles that its client may open again, not knowing yet that they have ended.
+    reopened: BTreeSet<Handle>,
     slot: Option<Slot>,
 }
 

@@ -90,7 +90,9 @@ impl Hub {
     ) -> Result<bool, &'static str> {
         if key.handle.0.is_multiple_of(2) {
             return Err("it chose an even handle, and those are the daemon's");
-        } else if self.entries.contains_key(&key) {
+        }
+        let session = self.sessions.get_mut(&key.session);
+        if session.is_some_and(|it| it.reopened.remove(&key.handle)) || self.entries.contains_key(&key) {
             return Ok(false);
         }
         let entry = Entry::new(kind, SystemTime::now());

@@ -147,6 +147,9 @@ impl Hub {
             }
             entry.keep(key.handle, Notice::Done);
         }
+        if key.handle.0 % 2 == 1 && !entry.kind.is_listener() && entry.phase != Phase::Established {
+            self.sessions.entry(key.session).and_modify(|it| _ = it.reopened.insert(key.handle));
+        }
         self.add_entry(key, entry);
         self.entries.entry(key).and_modify(|it| (it.slot, it.is_restored) = (slot, true));
     }

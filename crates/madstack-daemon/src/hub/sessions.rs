@@ -1,5 +1,6 @@
 //! Sessions: how they begin, how a client returns to one, and how they end.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mad_engine::protocol::{REVISION, Request, Response, Token, VERSION};
@@ -104,7 +105,8 @@ impl Hub {
 
     pub(super) fn add_session(&mut self, session: SessionId, owner: Owner, slot: Option<Slot>) {
         self.by_token.extend(owner.token.map(|token| (token, session)));
-        self.sessions.insert(session, Session { owner, client: None, entries: 0, missed: 0, slot });
+        let reopened = BTreeSet::new();
+        self.sessions.insert(session, Session { owner, client: None, entries: 0, missed: 0, reopened, slot });
     }
 
     pub(super) fn end_session(&mut self, id: SessionId) {

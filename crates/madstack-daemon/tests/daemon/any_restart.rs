@@ -199,8 +199,9 @@ fn play(seed: u64, script: &[Line], mishap: Option<(usize, Mishap)>) -> Outcome 
         let is_twice = connections.next().wait_timeout(Duration::ZERO).is_ok()
             || lookups.next().wait_timeout(Duration::ZERO).is_ok();
         assert!(!is_twice, "{mishap:?} of {script:?}: a request came twice");
-        assert_eq!(world.daemon().status().tables.connections, 0, "{mishap:?} of {script:?}");
     }
+    let status = world.daemon().status();
+    assert!(is_behind || status.tables.connections == 0, "{mishap:?} of {script:?}: {:?}", status.states);
     let tasks = tasks.iter().filter(|(is_ours, _)| *is_ours || !is_behind);
     Outcome { events: tasks.map(|(_, task)| task.log.take().events).collect(), journals }
 }

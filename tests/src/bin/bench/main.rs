@@ -27,6 +27,7 @@ use clap::{Parser, Subcommand};
 const DEFAULT: &[&str] = &[
     "core",
     "daemon-memory",
+    "instructions",
     "connect",
     "loss",
     "storm",
@@ -48,6 +49,7 @@ enum Bench {
     Core(cm_alone::Args),
     DaemonMemory(daemon_memory::Args),
     JobStart(job_start::Args),
+    Instructions(lab::instructions::Args),
     Connect(lab::connect::Args),
     Loss(lab::loss::Args),
     Storm(lab::storm::Args),
@@ -65,6 +67,7 @@ impl Bench {
             Self::Core(args) => cm_alone::run(args),
             Self::DaemonMemory(args) => daemon_memory::run(args),
             Self::JobStart(args) => job_start::run(args),
+            Self::Instructions(args) => lab::instructions::run(args),
             Self::Connect(args) => lab::connect::run(args),
             Self::Loss(args) => lab::loss::run(args),
             Self::Storm(args) => lab::storm::run(args),

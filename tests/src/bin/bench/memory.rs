@@ -22,9 +22,12 @@ pub(crate) fn allocations() -> usize {
     stats.allocations + stats.reallocations
 }
 
-/// `process` is an ID, or `self`.
+/// `process` is an ID, or `self`. Files in memory that it has mapped, such as a journal, are left out.
 pub(crate) fn resident_bytes(process: impl Display) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status.split_whitespace().skip_while(|&word| word != "VmRSS:").nth(1);
-    Ok(kib.context("the process has died")?.parse::<f64>()? * 1024.0)
+    let bytes = |name: &str| {
+        let kib = status.split_whitespace().skip_while(|&word| word != name).nth(1);
+        anyhow::Ok(kib.context("the process has died")?.parse::<f64>()? * 1024.0)
+    };
+    Ok(bytes("VmRSS:")? - bytes("RssShmem:")?)
 }

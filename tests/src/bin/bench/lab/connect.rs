@@ -15,7 +15,7 @@ const LOADS: [(u32, u32); 2] = [(200, 1), (800, 64)];
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The rows to set beside the kernel's
-    #[arg(long, value_delimiter = ',', default_value = "control,library,daemon")]
+    #[arg(long, value_delimiter = ',', default_value = "control,library,direct,daemon")]
     rows: Vec<Row>,
     /// How often each row runs
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u8).range(1..))]

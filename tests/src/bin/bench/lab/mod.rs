@@ -3,6 +3,7 @@
 pub(crate) mod bandwidth;
 pub(crate) mod connect;
 pub(crate) mod ghosts;
+pub(crate) mod instructions;
 pub(crate) mod loss;
 mod plan;
 mod plot;
@@ -29,6 +30,10 @@ enum End {
     Library,
     /// `rate` under `madstack run`.
     Daemon,
+    /// `rate` under `madstack run --direct`.
+    Direct,
+    /// `floor`, which is no CM.
+    Floor,
 }
 
 impl End {
@@ -36,7 +41,7 @@ impl End {
     fn prepare(self) -> String {
         let start = match self {
             Self::Kernel => "kernel-cm",
-            Self::Library => ":",
+            Self::Library | Self::Direct | Self::Floor => ":",
             Self::Daemon => "daemon-cm",
         };
         format!("daemon-cm stop; no-kernel-cm; rm -rf /run/madstack; {start}")
@@ -47,26 +52,35 @@ impl End {
         match self {
             Self::Kernel => format!("{program} >/tmp/served & wait-for-listener {port}"),
             _ => format!(
-                ": >/tmp/said; MADSTACK_DEBUG=1 madstack run -- {program} >/tmp/served 2>/tmp/said &
-                 wait-for-text /tmp/said listening"
+                ": >/tmp/said; MADSTACK_DEBUG=1 {} >/tmp/served 2>/tmp/said &
+                 wait-for-text /tmp/said listening",
+                self.run_program(program)
             ),
         }
     }
 
     /// Runs a librdmacm program.
     fn run_program(self, program: &str) -> String {
-        if self == Self::Kernel { program.into() } else { format!("madstack run -- {program}") }
+        match self {
+            Self::Daemon => format!("madstack run -- {program}"),
+            Self::Direct => format!("madstack run --direct -- {program}"),
+            Self::Kernel | Self::Library | Self::Floor => program.into(),
+        }
     }
 
     /// Starts a listener that accepts until it is stopped.
     fn listen(self) -> String {
-        match self {
-            Self::Library => ": >/tmp/said
-                madstack listen 7471 --direct --json >/tmp/served 2>/tmp/said &
-                wait-for-text /tmp/said listening"
-                .into(),
-            _ => self.start_program("rate server 7471 60000", 7471),
-        }
+        self.listen_for(60_000)
+    }
+
+    /// Starts one that ends once `count` connections have closed.
+    fn listen_for(self, count: u32) -> String {
+        let program = match self {
+            Self::Library => format!("madstack listen 7471 --direct --json --count {count} --linger 0"),
+            Self::Floor => format!("floor server {count}"),
+            _ => format!("rate server 7471 {count}"),
+        };
+        self.start_program(&program, 7471)
     }
 
     /// Opens connections, closes them, and prints the times.
@@ -75,6 +89,7 @@ impl End {
             Self::Library => {
                 format!("madstack ping $PEER:7471 --direct --json -c {count} -w {window}")
             }
+            Self::Floor => format!("floor client $PEER {count} {window}"),
             _ => self.run_program(&format!("rate client $PEER 7471 {count} {window}")),
         }
     }
@@ -95,6 +110,10 @@ enum Row {
     Library,
     /// librdmacm programs under `madstack run`
     Daemon,
+    /// librdmacm programs under `madstack run --direct`
+    Direct,
+    /// Five bare MADs, for `instructions`
+    Floor,
     /// `madstack ping` to the kernel
     ToLinux,
     /// The kernel to `madstack listen`
@@ -117,6 +136,8 @@ impl Row {
             Self::Kernel | Self::Control => [End::Kernel; 2],
             Self::Library => [End::Library; 2],
             Self::Daemon => [End::Daemon; 2],
+            Self::Direct => [End::Direct; 2],
+            Self::Floor => [End::Floor; 2],
             Self::ToLinux => [End::Kernel, End::Library],
             Self::FromLinux => [End::Library, End::Kernel],
             Self::DaemonToLinux => [End::Kernel, End::Daemon],
@@ -129,6 +150,8 @@ impl Row {
             Self::Control => "Kernel, as the control",
             Self::Library => "Library",
             Self::Daemon => "Daemon",
+            Self::Direct => "Direct",
+            Self::Floor => "Floor",
             Self::ToLinux => "Library to a Linux listener",
             Self::FromLinux => "Linux to the library's listener",
             Self::DaemonToLinux => "Daemon to a Linux listener",

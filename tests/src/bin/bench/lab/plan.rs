@@ -29,12 +29,13 @@ pub(super) struct Plan {
     scripts: [String; 2],
     round: usize,
     turns: u32,
+    pub(super) counts_instructions: bool,
 }
 
 impl Plan {
     /// Has `turn` write each row's part in each round, once that row's CMs are ready.
     pub(super) fn new(rows: &[Row], rounds: u8, mut turn: impl FnMut(&mut Self, Row)) -> Self {
-        let mut plan = Self { scripts: [PRELUDE; 2].map(String::from), round: 0, turns: 0 };
+        let mut plan = Self { scripts: [PRELUDE; 2].map(String::from), round: 0, turns: 0, counts_instructions: false };
         for round in 0..rounds.into() {
             plan.round = round;
             for row in turns(rows.len(), round).into_iter().map(|at| rows[at]) {
@@ -79,6 +80,7 @@ impl Plan {
     ) -> Result<()> {
         let [listener, requester] = self.scripts;
         let lab = Lab::new(format!("bench-{name}")).kernel(args.kernel).capture(false);
+        let lab = lab.count_instructions(self.counts_instructions);
         let run = lab.a(listener).b(requester).timeout(TURN_LIMIT * self.turns).try_run()?;
         let rounds = (0..).take_while(|round| run.path(format!("round-{round}")).exists()).count();
         if rounds > 0 {
