@@ -12,6 +12,18 @@ pub struct Instant {
 impl Instant {
     /// The moment that the clock started.
     pub const ZERO: Self = Self { nanos: 0 };
+
+    /// The first of some deadlines. It runs after every call, where an iterator's `min` is slow.
+    #[doc(hidden)]
+    #[inline]
+    pub fn earliest<const N: usize>(deadlines: [Option<Self>; N]) -> Option<Self> {
+        let (mut nanos, mut is_any) = (u64::MAX, false);
+        for deadline in &deadlines {
+            nanos = nanos.min(deadline.map_or(u64::MAX, |it| it.nanos));
+            is_any |= deadline.is_some();
+        }
+        is_any.then_some(Self { nanos })
+    }
 }
 
 impl Add<Duration> for Instant {

@@ -316,8 +316,12 @@ impl Cm {
 
     /// When [`Self::handle_timeout`] next has work.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let waits = [self.timers.next(), self.outbox.next_deadline()];
-        waits.into_iter().chain([self.timewait.next(), self.memory.next_deadline()]).flatten().min()
+        Instant::earliest([
+            self.timers.next(),
+            self.outbox.next_deadline(),
+            self.timewait.next(),
+            self.memory.next_deadline(),
+        ])
     }
 
     /// Whether any message of ours is still to be sent, or to be answered by the peer.

@@ -29,7 +29,7 @@ impl<K: Copy + Ord + Hash> Expiry<K> {
 
     pub(crate) fn next(&self) -> Option<Instant> {
         let firsts = [self.in_order.front(), self.others.peek().map(|first| &first.0)];
-        firsts.into_iter().flatten().map(|&(at, _)| at).min()
+        Instant::earliest(firsts.map(|first| first.map(|&(at, _)| at)))
     }
 
     pub(crate) fn pop_due(&mut self, now: Instant) -> Option<(Instant, K)> {

@@ -39,8 +39,10 @@ struct Stored(Vec<u8>, u8);
 
 impl From<Stored> for PrivateData {
     fn from(Stored(mut bytes, length): Stored) -> Self {
-        bytes.resize(Mad::DATA_SIZE.min(length.into()), 0);
-        Self::new(&bytes)
+        let length = Mad::DATA_SIZE.min(length.into());
+        bytes.truncate(length);
+        bytes.resize(if without_padding(&bytes).is_empty() { 0 } else { length }, 0);
+        Self { bytes: bytes.into(), length: length as u8 }
     }
 }
 
@@ -71,13 +73,21 @@ impl fmt::Debug for PrivateData {
     }
 }
 
-pub(crate) fn without_padding(bytes: &[u8]) -> &[u8] {
+pub(crate) fn without_padding(mut bytes: &[u8]) -> &[u8] {
+    // Most of a MAD is padding, and a byte at a time would take longer than the rest of its handling.
+    while let Some((rest, last)) = bytes.split_last_chunk()
+        && u128::from_ne_bytes(*last) == 0
+    {
+        bytes = rest;
+    }
     &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 /// As much of `bytes` as fits, and then zeroes.
 pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
+    let (mut area, length) = ([0; N], bytes.len().min(N));
+    area[..length].copy_from_slice(&bytes[..length]);
+    area
 }
 
 /// Refuses `data` that does not fit a `message`, behind a header of this size.

@@ -23,7 +23,8 @@ pub struct Saved {
     served: Option<ServiceId>,
     source: Option<(PortSpace, Scoped)>,
     sides: (Side, Side),
-    peer: Address,
+    /// `None` if it is the address of the primary path, as it mostly is.
+    peer: Option<Address>,
     transport: QpType,
     retry_count: u8,
     pkey: PKey,
@@ -74,7 +75,7 @@ impl Cm {
             served,
             source: source.map(|(space, address)| (space, Scoped(address))),
             sides: (this.local, this.remote),
-            peer: this.peer,
+            peer: Some(this.peer).filter(|peer| *peer != this.primary.address),
             transport: this.transport,
             retry_count: this.retry_count,
             pkey: this.pkey,
@@ -103,7 +104,8 @@ impl Cm {
     /// that its state waits on, so that no timer would ever end it.
     #[doc(hidden)]
     pub fn restore(&mut self, now: Instant, saved: Saved) -> Option<CommId> {
-        let Saved { state, sides: (local, remote), peer, .. } = saved;
+        let Saved { state, sides: (local, remote), .. } = saved;
+        let peer = saved.peer.unwrap_or(saved.paths.0.address);
         let id = Some(local.id).filter(|&id| !self.is_in_use(id))?;
         let awaited = match state {
             State::ReqSent => Some(MessageKind::Req),

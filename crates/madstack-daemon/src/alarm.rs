@@ -17,7 +17,7 @@ pub(crate) struct Alarm {
 impl Alarm {
     /// What a runtime folder that is full or read-only means.
     pub(crate) const RUNTIME_FOLDER: &str = "connections go on, but until the runtime folder is \
-        writable again, counter files may be missing or old, and a restart may lose the newest \
+        writable again, counter files may be missing or old, and a restart may lose some \
         connections";
 
     /// Warns if this is the first failure of a spell.

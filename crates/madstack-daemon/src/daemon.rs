@@ -159,7 +159,8 @@ impl Daemon {
         let mut next_tick = self.scheduler.now();
         let (mut next_turn, mut next_commit) = (Some(next_tick), None);
         loop {
-            let due = [next_turn, next_commit].into_iter().flatten().fold(next_tick, Ord::min);
+            let due = Instant::earliest([next_turn, next_commit])
+                .map_or(next_tick, |at| at.min(next_tick));
             let has_news = self.reactor.wait_until(Some(self.on_the_reactors_clock(due)));
             ready.clear();
             ready.extend(std::iter::from_fn(|| self.reactor.pop_named()));

@@ -108,7 +108,7 @@ impl Backend {
                     end(it);
                     return ControlFlow::Break(());
                 }
-                ControlFlow::Continue(next.into_iter().chain(other).min())
+                ControlFlow::Continue(Instant::earliest([next, other]))
             })
         };
         Ok(scheduler.start(Box::new(driver)).map_err(|error| mad_port::Error::System {

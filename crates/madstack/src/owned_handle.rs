@@ -46,9 +46,14 @@ impl Stack {
         )
     }
 
-    /// Passes on a decision that has been checked.
-    pub(crate) fn decide(&self, handle: Handle, decision: Decision) {
-        self.0.with(|it| it.submit(handle, Request::Decide { handle, decision }));
+    /// Passes on a decision that has been checked, if the handle still belongs to `mailbox`.
+    /// A daemon that has lost its journal gives the numbers of lost handles to new ones.
+    pub(crate) fn decide(&self, handle: Handle, mailbox: &Arc<Mailbox>, decision: Decision) {
+        self.0.with(|it| {
+            if it.handles.get(handle).is_some_and(|entry| Arc::ptr_eq(&entry.mailbox, mailbox)) {
+                it.submit(handle, Request::Decide { handle, decision });
+            }
+        });
     }
 }
 
@@ -56,7 +61,7 @@ impl OwnedHandle {
     /// Passes a decision on, unless its private data is too long.
     pub(crate) fn decide(&self, decision: Decision) -> Result<(), Cause> {
         decision.check()?;
-        self.stack.decide(self.handle, decision);
+        self.stack.decide(self.handle, &self.mailbox, decision);
         Ok(())
     }
 

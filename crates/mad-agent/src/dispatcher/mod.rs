@@ -163,7 +163,7 @@ impl Dispatcher {
 
     /// When [`Self::handle_timeout`] next has work.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.transactions.timers.next().into_iter().chain(self.transfers.next_deadline()).min()
+        Instant::earliest([self.transactions.timers.next(), self.transfers.next_deadline()])
     }
 
     /// The drops and timeouts so far.

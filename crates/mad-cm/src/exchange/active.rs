@@ -249,7 +249,7 @@ impl Cm {
         check_private_data(MessageKind::Rtu, 0, private_data)?;
         let connection = self.connections.in_state(id, State::RepReceived)?;
         connection.private_data = private_data.into();
-        self.outbox.confirm(now, id, connection.peer, rtu_of(connection));
+        self.outbox.reply(connection.peer, rtu_of(connection));
         self.become_established(now, id, Confirmation::RtuSent);
         Ok(())
     }

@@ -2,7 +2,6 @@
 //!
 //! umad can neither cancel nor extend a send, so every timer is ours.
 
-mod confirmations;
 mod line;
 mod pacer;
 mod peers;
@@ -29,7 +28,6 @@ pub(crate) use self::schedule::Schedule;
 pub(crate) use self::unanswered::Outgoing;
 use self::unanswered::Unanswered;
 use crate::cm::IdTimers;
-use crate::expiry::Expiry;
 use crate::state_hash::in_order;
 use crate::{Config, Mode, TimerProfile};
 
@@ -43,9 +41,6 @@ pub(crate) struct Outbox {
     /// A connection waits for one answer at a time.
     unanswered: HashMap<CommId, Unanswered>,
     timers: IdTimers,
-    /// RTUs that wait their time.
-    delayed: HashMap<CommId, Transmit>,
-    delays: Expiry<CommId>,
     pacer: Pacer,
     jitter_seed: u64,
     last_tid: u32,
@@ -73,8 +68,6 @@ impl Outbox {
             requests: VecDeque::new(),
             unanswered: HashMap::default(),
             timers: IdTimers::default(),
-            delayed: HashMap::default(),
-            delays: Expiry::new(),
             pacer: Pacer::new(config),
             last_tid: rng.u32(..),
             jitter_seed: rng.u64(..),
@@ -86,8 +79,6 @@ impl Outbox {
         self.requests.shrink_to_fit();
         self.unanswered.shrink_to_fit();
         self.timers.shrink_to_fit();
-        self.delayed.shrink_to_fit();
-        self.delays.shrink_to_fit();
     }
 
     pub(crate) const fn queue_as(&mut self, caller: u64) {
@@ -181,8 +172,6 @@ impl Outbox {
         for queue in [&mut self.replies, &mut self.requests] {
             queue.retain(|transmit| transmit.to.port != port);
         }
-        self.delayed.retain(|_, transmit| transmit.to.port != port);
-        self.delays.retain(|id| self.delayed.contains_key(&id));
     }
 
     fn fill_windows(&mut self, now: Instant, changed: PeerId) {
@@ -215,20 +204,19 @@ impl Outbox {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.timers.next().into_iter().chain(self.delays.next()).min()
+        self.timers.next()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.unanswered.len() + self.delayed.len() + self.replies.len() + self.requests.len()
+        self.unanswered.len() + self.replies.len() + self.requests.len()
     }
 
     pub(crate) fn timers_len(&self) -> usize {
-        self.timers.len() + self.delays.len()
+        self.timers.len()
     }
 
     pub(crate) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
-        (&self.replies, &self.requests, in_order(&self.delayed), self.jitter_seed).hash(state);
-        self.delays.hash_state(now, state);
+        (&self.replies, &self.requests, self.jitter_seed).hash(state);
         for (&id, entry) in in_order(&self.unanswered) {
             (id, self.timers.get(id).map(|at| at - now)).hash(state);
             entry.hash_state(now, state);

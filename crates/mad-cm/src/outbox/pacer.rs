@@ -5,9 +5,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{Hash, Hasher};
-use std::time::Duration;
 
-use mad_agent::{Address, Instant};
+use mad_agent::Instant;
 use mad_wire::{CommId, PortId};
 
 use super::line::QueuePosition;
@@ -19,8 +18,6 @@ use crate::{Config, TimerProfile};
 const LEAST_PEER_WINDOW: usize = 16;
 /// A quarter of a receive queue. A smaller [`Config::window`] does not make the queues smaller.
 const USUAL_PEER_WINDOW: usize = 128;
-/// Beyond this the listener is about to repeat its REP anyway.
-const MAX_RTU_DELAY: Duration = Duration::from_secs(3);
 
 /// What a message holds in the pacer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,8 +40,6 @@ pub(super) struct Pacer {
     pub(super) peers: Peers,
     ports: BTreeMap<PortId, LocalPort>,
     first_port_window: Window,
-    /// How many RTUs may go to one peer at once.
-    rtu_burst: u32,
     /// Whose messages are being put in line.
     pub(super) caller: u64,
 }
@@ -65,14 +60,7 @@ impl Pacer {
             ),
             TimerProfile::Linux => (Window::new(size, size), Window::new(usize::MAX, usize::MAX)),
         };
-        let rtu_burst = windows(2).try_into().unwrap_or(u32::MAX);
-        Self {
-            peers: Peers::new(for_peer),
-            ports: BTreeMap::new(),
-            first_port_window,
-            rtu_burst,
-            caller: 0,
-        }
+        Self { peers: Peers::new(for_peer), ports: BTreeMap::new(), first_port_window, caller: 0 }
     }
 
     fn peer_and_port(&mut self, id: PeerId) -> (&mut Peer, &mut LocalPort) {
@@ -149,17 +137,6 @@ impl Pacer {
             }
         }
         None
-    }
-
-    /// A peer answers a window of requests in its response time, and an RTU is less work than a
-    /// request. So it can take two windows of RTUs at once, and as many in each response time.
-    /// The `Linux` profile times no peer, and so delays none.
-    pub(super) fn delay_of_rtu(&mut self, now: Instant, to: &Address) -> Duration {
-        let Some(peer) = self.peers.find_mut(to) else { return Duration::ZERO };
-        let response_time = peer.responsiveness.mean();
-        let done = peer.rtus_done.max(now) + response_time / self.rtu_burst;
-        peer.rtus_done = done.min(now + response_time + MAX_RTU_DELAY);
-        (peer.rtus_done - now).saturating_sub(response_time)
     }
 
     pub(super) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {

@@ -43,8 +43,6 @@ pub(super) struct Peer {
     pub(super) line: Line,
     /// Whether it is queued for a place in its port's window.
     pub(super) awaits_port: bool,
-    /// When it will have taken the RTUs that it has been sent so far.
-    pub(super) rtus_done: Instant,
     unanswered: usize,
     fresh_until: Instant,
 }
@@ -84,10 +82,6 @@ impl Peers {
         self.id_of(address.into()).map(|id| &self[id])
     }
 
-    pub(super) fn find_mut(&mut self, address: &Address) -> Option<&mut Peer> {
-        self.id_of(address.into()).map(|id| &mut self[id])
-    }
-
     /// Counts one more unanswered message, which keeps its peer until [`Self::let_go`].
     pub(super) fn hold(&mut self, now: Instant, address: &Address) -> PeerId {
         let key = PeerKey::from(address);
@@ -106,10 +100,9 @@ impl Peers {
     }
 
     fn stranger(&self, key: PeerKey) -> Peer {
-        let (responsiveness, line, awaits_port, rtus_done, unanswered, fresh_until) =
-            Default::default();
+        let (responsiveness, line, awaits_port, unanswered, fresh_until) = Default::default();
         let window = self.first_window;
-        Peer { key, responsiveness, window, line, awaits_port, rtus_done, unanswered, fresh_until }
+        Peer { key, responsiveness, window, line, awaits_port, unanswered, fresh_until }
     }
 
     fn add(&mut self, key: PeerKey) -> PeerId {
@@ -127,7 +120,6 @@ impl Peers {
         for (id, peer) in &self.peers {
             (id, peer.key, peer.window, &peer.line, peer.awaits_port).hash(state);
             (!peer.is_busy()).then(|| peer.fresh_until - now).hash(state);
-            (peer.rtus_done - now).hash(state);
             peer.responsiveness.hash_state(now, state);
         }
     }

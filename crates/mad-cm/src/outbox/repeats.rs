@@ -54,7 +54,6 @@ impl Outbox {
     }
 
     fn send(&mut self, now: Instant, id: CommId, may_repeat_early: bool) {
-        self.send_delayed(id);
         let Some(entry) = self.unanswered.get_mut(&id) else { return };
         let responsiveness = &mut self.pacer.peers[entry.peer].responsiveness;
         let queue = if entry.is_request() { &mut self.requests } else { &mut self.replies };
@@ -93,10 +92,6 @@ impl Outbox {
 
     /// Works off one timer. `None` if none is due.
     pub(crate) fn handle_one_timeout(&mut self, now: Instant) -> Option<Timeout> {
-        if let Some((_, id)) = self.delays.pop_due(now) {
-            self.send_delayed(id);
-            return Some(Timeout::Handled);
-        }
         let id = self.timers.pop_due(now)?;
         let entry = self.unanswered.get_mut(&id)?;
         let peer = entry.peer;
@@ -140,7 +135,6 @@ impl Outbox {
     }
 
     fn give_up(&mut self, now: Instant, id: CommId) -> Option<Timeout> {
-        self.send_delayed(id);
         let entry = self.unanswered.get_mut(&id)?;
         if (entry.outgoing.kind, entry.tries) == (MessageKind::Dreq, 0) {
             // Its turn never came. Unless it leaves now, the peer keeps the connection for ever.

@@ -80,10 +80,6 @@ impl Responsiveness {
         doubled.min(MAX_WAIT)
     }
 
-    pub(super) fn mean(&self) -> Duration {
-        self.estimate.map_or(Duration::ZERO, |estimate| estimate.mean)
-    }
-
     /// The time within which nearly all prompt answers come.
     pub(super) fn usual_limit(&self) -> Duration {
         self.estimate.map_or(Duration::ZERO, |it| it.mean + it.deviation * 4)

@@ -173,42 +173,6 @@ fn callers_take_turns_in_a_peers_window() {
     assert_eq!(order, [1, 1, 2, 1, 2, 1, 1, 3, 2, 1, 3, 1]);
 }
 
-/// A has collected `count` replies of a listener whose response time is 64 ms, and has just established them all.
-fn replied(count: usize) -> (Net, Vec<CommId>) {
-    let mut net = Net::roce();
-    (net.hosts[B].is_automatic, net.wire.latency) = (true, ms(32));
-    net.connect_many((A, B), count, Timing::default());
-    net.wait(ms(64) * count.div_ceil(128) as u32);
-    let ids = net.hosts[A].cm.ids();
-    ids.iter().for_each(|&id| net.hosts[A].cm.establish(net.now, id, &[]).unwrap());
-    (net, ids)
-}
-
-#[test]
-fn a_burst_of_rtus_leaves_at_two_windows_for_each_response_time() {
-    let (mut net, _) = replied(1000);
-    net.wire.lose(Kind::Rep, ALL);
-    let first_copies = |net: &Net| {
-        net.counters(A).cm_tx_msgs[Kind::Rtu] - net.counters(A).cm_tx_retries[Kind::Rtu]
-    };
-    for (time, sent, waiting) in [(0, 256, 744), (64, 512, 488), (128, 1000, 0)] {
-        net.wait(ms(time));
-        let tables = net.hosts[A].cm.tables();
-        assert_eq!((first_copies(&net), tables.outbox, tables.timers), (sent, waiting, waiting));
-    }
-}
-
-#[test]
-fn a_dreq_does_not_overtake_a_delayed_rtu_and_none_outlasts_its_port() {
-    let (mut net, ids) = replied(1000);
-    net.disconnect(A, ids[999]);
-    net.wait(ms(32));
-    let last = net.hosts[B].newest();
-    assert_eq!(net.story(B, last), "Requested, Established(RtuReceived), Closed(PeerDisconnected)");
-    net.hosts[A].cm.remove_port(net.now, port_id(A, 1));
-    assert_eq!((net.hosts[A].cm.is_busy(), net.hosts[A].cm.tables().timers), (false, 0));
-}
-
 #[test]
 fn an_answer_to_a_request_that_has_not_left_is_no_loss() {
     let mut net = automatic();
@@ -252,23 +216,4 @@ fn a_drep_counts_as_a_loss_only_if_it_follows_a_repeat_promptly() {
         assert_eq!(net.wire.ladder(), "B:REP A:RTU A:DREQ A:DREQ B:DREP");
         assert_eq!(window_of(&mut net, B), window);
     }
-}
-
-#[test]
-fn no_rtu_waits_over_3_s_and_none_after_them_waits_at_all() {
-    let mut net = Net::roce();
-    net.hosts[B].is_automatic = true;
-    net.wire.delay(Kind::Rep, ALL, ms(900));
-    net.connect_many((A, B), 2000, Timing::default());
-    net.wait(secs(20));
-    let (cm, now) = (&mut net.hosts[A].cm, net.now);
-    let ids = cm.ids();
-    ids[1..].iter().for_each(|&id| cm.establish(now, id, &[]).unwrap());
-    net.wait(ms(2999));
-    assert!(net.hosts[A].cm.is_busy());
-    net.wait(ms(1));
-    assert!(!net.hosts[A].cm.is_busy());
-    net.wait(ms(5));
-    net.establish(ids[0]);
-    assert!(!net.hosts[A].cm.is_busy());
 }

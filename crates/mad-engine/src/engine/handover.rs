@@ -31,7 +31,8 @@ impl Engine {
 
     /// Sends what has been held. Notices may come of it.
     pub fn send_held(&mut self) {
-        self.call(|engine| engine.pump_with(true));
+        self.pump_with(true);
+        self.ask_for_turn();
     }
 
     /// Describes the connection under `key`.

@@ -256,18 +256,30 @@ impl Engine {
         self.now = self.scheduler.now();
         let result = call(self);
         self.pump();
+        // A daemon's timers start when it sends what it has held.
+        if !self.holds_sends {
+            self.ask_for_turn();
+        }
+        result
+    }
+
+    fn ask_for_turn(&mut self) {
         if let Some(deadline) = self.deadline()
             && self.next_turn.is_none_or(|turn| deadline < turn)
         {
             self.next_turn = Some(deadline);
             self.scheduler.wake_by(deadline);
         }
-        result
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let parts = [self.dispatcher.poll_timeout(), self.cm.poll_timeout(), self.early.deadline()];
-        parts.into_iter().chain([self.transport.poll_timeout(), self.timers.next()]).flatten().min()
+        Instant::earliest([
+            self.dispatcher.poll_timeout(),
+            self.cm.poll_timeout(),
+            self.early.deadline(),
+            self.transport.poll_timeout(),
+            self.timers.next(),
+        ])
     }
 
     fn on_input(&mut self, input: Input) {

@@ -51,7 +51,7 @@ impl FramedSocket {
             {
                 Ok(count) => count,
                 Err(nix::Error::EINTR) => 0,
-                Err(nix::Error::EAGAIN) => break,
+                Err(nix::Error::EAGAIN | nix::Error::ENOBUFS | nix::Error::ENOMEM) => break,
                 Err(_) => self.unsent(),
             };
         }

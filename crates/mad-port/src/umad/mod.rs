@@ -197,10 +197,7 @@ impl Transport for UmadTransport {
 
     fn poll_timeout(&self) -> Option<Instant> {
         let in_flight = self.in_flight.as_ref().and_then(InFlight::poll_timeout);
-        [self.ports.poll_timeout(), self.network.poll_timeout(), in_flight]
-            .into_iter()
-            .flatten()
-            .min()
+        Instant::earliest([self.ports.poll_timeout(), self.network.poll_timeout(), in_flight])
     }
 
     fn refresh(&mut self, now: Instant) {

@@ -11,6 +11,8 @@ use std::{fmt, io, thread};
 use mad_agent::{Instant, Namespace};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use parking_lot::Mutex;
 use umad_sys::Readiness;
 
@@ -32,7 +34,8 @@ pub(super) struct Token(pub(super) u64);
 
 impl Token {
     const WAKE: Self = Self(0);
-    pub(super) const FIRST_DEVICE: Self = Self(1);
+    const TIMER: Self = Self(1);
+    pub(super) const FIRST_DEVICE: Self = Self(2);
     /// The bit that marks the notifications of a namespace.
     const NETLINK: u64 = 1 << 62;
     /// The bit that marks a name of the caller's.
@@ -70,6 +73,10 @@ struct Shared {
     epoch: std::time::Instant,
     epoll: Epoll,
     wake: EventFd,
+    /// It ends the waits. A timeout of `epoll` would set and cancel a kernel timer for each one.
+    timer: TimerFd,
+    /// When that fires, in nanoseconds. It is never put off, since an early turn does no harm.
+    armed: Mutex<u64>,
     /// The earliest deadline given to [`Scheduler::wake_by`] since the last wait, in nanoseconds.
     due: AtomicU64,
     /// Only a sleeping thread costs a system call to wake.
@@ -107,13 +114,18 @@ impl Reactor {
     pub fn new() -> io::Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        // Each write is an edge, so the count never needs reading.
+        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
+        // Each write and each expiry is an edge, so the counts never need reading.
         let edge = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
         epoll.add(&wake, EpollEvent::new(edge, Token::WAKE.0))?;
+        epoll.add(&timer, EpollEvent::new(edge, Token::TIMER.0))?;
         Ok(Self(Arc::new(Shared {
             epoch: std::time::Instant::now(),
             epoll,
             wake,
+            timer,
+            armed: Mutex::new(NEVER),
             due: AtomicU64::new(NEVER),
             is_sleeping: AtomicBool::new(false),
             event_loop: Mutex::default(),
@@ -196,12 +208,32 @@ impl Reactor {
         let due = self.0.due.load(Ordering::SeqCst).min(deadline.map_or(NEVER, nanos));
         let has_input = self.wait(match due {
             0 => Duration::ZERO,
-            NEVER => Duration::MAX,
-            _ => Duration::from_nanos(due).saturating_sub(self.0.epoch.elapsed()),
+            _ if !self.is_preloaded() && self.arm(due) => Duration::MAX,
+            _ => self.time_until(due),
         });
         self.0.is_sleeping.store(false, Ordering::SeqCst);
         // A swap, so that the turn sees all that was done before a wake which it absorbs.
         self.0.due.swap(NEVER, Ordering::SeqCst) != NEVER || has_input
+    }
+
+    fn time_until(&self, due: u64) -> Duration {
+        Duration::from_nanos(due).saturating_sub(self.0.epoch.elapsed())
+    }
+
+    /// Has the timer fire by `due`, and says whether it will. It does not if that is past.
+    fn arm(&self, due: u64) -> bool {
+        let mut armed = self.0.armed.lock();
+        if due < *armed {
+            // Whole milliseconds let deadlines that are close share a turn.
+            let left =
+                Duration::from_millis(self.time_until(due).as_nanos().div_ceil(1_000_000) as u64);
+            let once = Expiration::OneShot(TimeSpec::from_duration(left));
+            if left.is_zero() || self.0.timer.set(once, TimerSetTimeFlags::empty()).is_err() {
+                return false;
+            }
+            *armed = due;
+        }
+        true
     }
 
     /// Says whether one of the transport's descriptors is ready.
@@ -213,6 +245,7 @@ impl Reactor {
                 preloaded = (found != Readiness::Idle).then_some((*token, found));
                 self.0.has_named.load(Ordering::Relaxed).then_some(EpollTimeout::ZERO)
             }
+            None if timeout == Duration::MAX => Some(EpollTimeout::NONE),
             None => {
                 let millis = timeout.as_nanos().div_ceil(1_000_000);
                 Some(EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX))
@@ -227,6 +260,7 @@ impl Reactor {
         for event in &events[..count.unwrap_or(0)] {
             match (Token(event.data()), event.events()) {
                 (Token::WAKE, _) => {}
+                (Token::TIMER, _) => *self.0.armed.lock() = NEVER,
                 (Token(name @ Token::NAMED..), _) => named.push_back(name - Token::NAMED),
                 // The host's network has nothing to do with ibsim's fabric.
                 _ if self.is_preloaded() => {}
@@ -242,7 +276,7 @@ impl Reactor {
     pub(super) fn run_once(&self, limit: Option<Instant>) -> bool {
         let mut event_loop = self.0.event_loop.lock();
         let Some(EventLoop { driver, next_turn }) = &mut *event_loop else { return false };
-        self.wait_until(next_turn.iter().chain(&limit).min().copied());
+        self.wait_until(Instant::earliest([*next_turn, limit]));
         match driver().continue_value() {
             Some(next) => *next_turn = next,
             None => *event_loop = None,
@@ -290,8 +324,10 @@ impl Scheduler for Reactor {
 
     fn wake_by(&self, deadline: Instant) {
         self.0.due.fetch_min(nanos(deadline), Ordering::SeqCst);
-        if self.0.is_sleeping.swap(false, Ordering::SeqCst)
+        if self.0.is_sleeping.load(Ordering::SeqCst)
             && !self.is_preloaded()
+            && (deadline == Instant::ZERO || !self.arm(nanos(deadline)))
+            && self.0.is_sleeping.swap(false, Ordering::SeqCst)
             && let Err(error) = self.0.wake.write(1)
         {
             tracing::warn!(%error, "cannot wake the driver");

@@ -92,7 +92,9 @@ impl Hub {
             return Err("it chose an even handle, and those are the daemon's");
         }
         let session = self.sessions.get_mut(&key.session);
-        if session.is_some_and(|it| it.reopened.remove(&key.handle)) || self.entries.contains_key(&key) {
+        if session.is_some_and(|it| it.reopened.remove(&key.handle))
+            || self.entries.contains_key(&key)
+        {
             return Ok(false);
         }
         let entry = Entry::new(kind, SystemTime::now());

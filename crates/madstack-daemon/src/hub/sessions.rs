@@ -106,7 +106,10 @@ impl Hub {
     pub(super) fn add_session(&mut self, session: SessionId, owner: Owner, slot: Option<Slot>) {
         self.by_token.extend(owner.token.map(|token| (token, session)));
         let reopened = BTreeSet::new();
-        self.sessions.insert(session, Session { owner, client: None, entries: 0, missed: 0, reopened, slot });
+        self.sessions.insert(
+            session,
+            Session { owner, client: None, entries: 0, missed: 0, reopened, slot },
+        );
     }
 
     pub(super) fn end_session(&mut self, id: SessionId) {

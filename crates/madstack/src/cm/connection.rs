@@ -9,6 +9,7 @@ use mad_cm::{Confirmation, End, PathProposal, QpAttributes, QpPath, Remote};
 use mad_engine::{Cause, Decision, Handle, Notice, Terms};
 use mad_wire::cm::AprStatus;
 
+use crate::mailbox::Mailbox;
 use crate::owned_handle::{OwnedHandle, cause_in, next_or_cause};
 use crate::{Error, Pending, Result, Stack};
 
@@ -68,7 +69,7 @@ impl Connection {
     /// Stop the queue pair first. It is no error if the connection is closed already.
     pub fn disconnect(&self) -> Pending<End> {
         let decision = Decision::Disconnect(Vec::new(), None);
-        self.owned.stack.decide(self.owned.handle, decision);
+        self.owned.stack.decide(self.owned.handle, &self.owned.mailbox, decision);
         self.closed()
     }
 
@@ -144,20 +145,25 @@ impl Connection {
 pub struct Notifier {
     stack: Stack,
     handle: Handle,
+    mailbox: Arc<Mailbox>,
 }
 
 impl Notifier {
     pub(super) fn of(owned: &OwnedHandle) -> Self {
-        Self { stack: owned.stack.clone(), handle: owned.handle }
+        Self {
+            stack: owned.stack.clone(),
+            handle: owned.handle,
+            mailbox: Arc::clone(&owned.mailbox),
+        }
     }
 
     /// "Communication established": a packet came before the RTU, and stands in for it.
     pub fn established(&self) {
-        self.stack.decide(self.handle, Decision::NotifyEstablished);
+        self.stack.decide(self.handle, &self.mailbox, Decision::NotifyEstablished);
     }
 
     /// "Path migrated": the alternate path is now the primary one, for CM messages too.
     pub fn migrated(&self) {
-        self.stack.decide(self.handle, Decision::NotifyMigrated);
+        self.stack.decide(self.handle, &self.mailbox, Decision::NotifyMigrated);
     }
 }

@@ -63,25 +63,30 @@ impl Replay {
     }
 
     pub(super) fn on_request(&mut self, now: Instant, request: Request) {
-        use Decision::{AnswerPath, Disconnect, NotifyEstablished, NotifyMigrated};
+        use Decision::{AnswerPath, Disconnect, NotifyEstablished};
         self.has_disconnected |= matches!(decision(&request), Some(Disconnect(..)));
         match (&request, decision(&request)) {
             // The last notice comes whatever we say.
             _ if self.phase == Phase::Closed => return,
-            (_, Some(NotifyEstablished | NotifyMigrated | AnswerPath(..))) => return,
+            (_, Some(NotifyEstablished | AnswerPath(..))) => return,
             (_, Some(new)) => {
                 self.retain(|it| decision(it).map(discriminant) != Some(discriminant(new)))
             }
             (Request::Close { .. }, _) => self.retain(|it| decision(it).is_some()),
             _ => {}
         }
-        self.is_awaited |= !matches!(request, Request::StartServing { .. });
+        self.is_awaited |=
+            !matches!(request, Request::StartServing { .. }) && !is_migration(&request);
         self.requests.reserve_exact(1);
         self.requests.push((now, request));
     }
 
     /// Forgets the requests that `notice` answers. `false` if it has come before.
     pub(super) fn on_notice(&mut self, notice: &Notice) -> bool {
+        // Nothing answers a migration, and to repeat it is harmless until another path is loaded.
+        if matches!(notice, Notice::PathLoaded(_) | Notice::PathProposed(_)) {
+            self.retain(|it| !is_migration(it));
+        }
         match (notice, notice.phase()) {
             (Notice::Listening(bound), _) => {
                 if let Some((_, Request::Listen { service, .. })) = self.requests.first_mut() {
@@ -105,8 +110,9 @@ impl Replay {
                 });
             }
         }
-        if self.requests.is_empty() {
-            (self.requests, self.is_awaited) = (Vec::new(), false);
+        if !self.has(|it| !is_migration(it)) {
+            self.requests.shrink_to_fit();
+            self.is_awaited = false;
         }
         true
     }
@@ -119,10 +125,31 @@ const fn decision(request: &Request) -> Option<&Decision> {
     }
 }
 
+const fn is_migration(request: &Request) -> bool {
+    matches!(decision(request), Some(Decision::NotifyMigrated))
+}
+
 const fn is_opening(request: &Request) -> bool {
     use Request::{Ask, Connect, FindRoute, Listen, Lookup};
     matches!(
         request,
         Listen { .. } | Connect { .. } | Lookup { .. } | FindRoute { .. } | Ask { .. }
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use mad_engine::{Cause, Handle};
+
+    use super::*;
+
+    #[test]
+    fn a_migration_is_repeated_until_another_path_is_loaded() {
+        let mut replay = Replay::default();
+        let request = Request::Decide { handle: Handle(1), decision: Decision::NotifyMigrated };
+        replay.on_request(Instant::ZERO, request);
+        assert!(replay.has(is_migration) && !replay.is_awaited);
+        replay.on_notice(&Notice::PathLoaded(Err(Cause::Closed)));
+        assert!(replay.requests.is_empty());
+    }
 }

@@ -169,7 +169,7 @@ impl Session {
             Verdict::TimedOut => self.time_out(handles, now),
         }
         let connect = self.socket.is_none().then_some(self.next_connect);
-        connect.into_iter().chain(self.keepalive.next_check()).min()
+        Instant::earliest([connect, self.keepalive.next_check()])
     }
 
     fn queue(&mut self, request: &Request) {
