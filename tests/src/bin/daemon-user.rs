@@ -23,6 +23,8 @@ enum Deed {
     Owners,
     /// Connects with this queue pair, and stays connected
     Connect { peer: SocketAddr, qpn: u32 },
+    /// Names the first 64 QPNs of real queue pairs, in requests to itself that it never answers
+    Squat { address: SocketAddr },
     /// Accepts one request with this queue pair
     Accept { address: SocketAddr, qpn: u32 },
     /// Connects from a source port below 1024, in each way that the API has, and prints the outcomes
@@ -52,6 +54,14 @@ fn main() -> Result<()> {
             if let Ok(end) = connection.closed().wait_timeout(HOLD) {
                 println!("{end}");
             }
+        }
+        Deed::Squat { address } => {
+            let stack = stack()?;
+            let _listener = stack.listen(address)?;
+            let _asked: Vec<_> = (16..80).map(|qpn| stack.connect(address, offer(qpn))).collect();
+            stack.daemon().expect("it was asked for").status()?;
+            println!("named");
+            thread::sleep(HOLD);
         }
         Deed::Accept { address, qpn } => {
             let listener = stack()?.listen(address)?;

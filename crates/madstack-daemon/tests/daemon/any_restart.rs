@@ -201,7 +201,11 @@ fn play(seed: u64, script: &[Line], mishap: Option<(usize, Mishap)>) -> Outcome 
         assert!(!is_twice, "{mishap:?} of {script:?}: a request came twice");
     }
     let status = world.daemon().status();
-    assert!(is_behind || status.tables.connections == 0, "{mishap:?} of {script:?}: {:?}", status.states);
+    assert!(
+        is_behind || status.tables.connections == 0,
+        "{mishap:?} of {script:?}: {:?}",
+        status.states
+    );
     let tasks = tasks.iter().filter(|(is_ours, _)| *is_ours || !is_behind);
     Outcome { events: tasks.map(|(_, task)| task.log.take().events).collect(), journals }
 }

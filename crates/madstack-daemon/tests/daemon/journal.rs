@@ -18,6 +18,9 @@ use crate::sharing::{assert_closes_cleanly, assert_serves_another};
 /// What [`connect_into_each_state`] left when version 1 was new. It never changes.
 const VERSION_1: &[u8] = include_bytes!("../v1.journal");
 
+/// The same, when version 2 was new.
+const VERSION_2: &[u8] = include_bytes!("../v2.journal");
+
 const HEADER: usize = "madstack journal 1\n".len();
 
 fn journals(dir: &Path) -> BTreeSet<PathBuf> {
@@ -74,7 +77,7 @@ fn connect_into_each_state(bench: &Bench) -> Raw {
 }
 
 #[test]
-fn a_journal_of_version_1_and_one_of_today_bring_back_every_state() {
+fn a_journal_of_each_version_and_one_of_today_bring_back_every_state() {
     let mut bench = Bench::with(|it| {
         // The stored journal's counters have no early repeats.
         it.stack.cm.timers = madstack::TimerProfile::Linux;
@@ -85,7 +88,7 @@ fn a_journal_of_version_1_and_one_of_today_bring_back_every_state() {
     assert!(live.states.values().all(|&count| count > 0), "{:?}", live.states);
     bench.stop();
     let today = fs::read(journals(bench.dir.path()).pop_first().unwrap()).unwrap();
-    for journal in [VERSION_1, &today] {
+    for journal in [VERSION_1, VERSION_2, &today] {
         let status = taken_over(journal).unwrap();
         assert_eq!((&status.states, status.listeners, status.clients_away), (&live.states, 1, 1));
         assert_eq!(status.stats.total().cm_rx_msgs, live.stats.total().cm_rx_msgs);

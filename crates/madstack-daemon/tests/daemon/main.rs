@@ -9,3 +9,4 @@ mod restart;
 mod script;
 mod serving;
 mod sharing;
+mod upgrade;

@@ -100,7 +100,11 @@ fn without_the_journal_listeners_return_and_connections_are_told() {
     fs::remove_dir_all(bench.dir.path()).unwrap();
     bench.start();
     assert_eq!([wait(active.closed()), wait(passive.closed())], [End::Lost, End::Lost]);
-    let _again = connect(&client, &listener, 20);
+    // The new connection's listening end has the number that the lost one had.
+    let (again, _passive) = connect(&client, &listener, 20);
+    assert_eq!(wait(passive.disconnect()), End::Lost);
+    let _later = connect(&client, &listener, 30);
+    assert!(matches!(wait(again.disconnect()), End::Disconnected(_)));
 }
 
 #[test]

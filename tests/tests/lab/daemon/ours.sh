@@ -99,6 +99,17 @@ fails qpn-refused madstack ping "$SELF:7475"
 wait $!
 { "${alice[@]}" daemon-user owners && "${bob[@]}" daemon-user owners && daemon-user owners; } >owners.txt
 
+# The kernel knows that the queue pairs are Alice's, whatever Bob has named.
+chmod 666 /dev/infiniband/uverbs*
+"${bob[@]}" daemon-user squat "$SELF:7476" >/tmp/squatting &
+squatter=$!
+wait-for-text /tmp/squatting named
+MADSTACK_DEBUG=1 "${alice[@]}" madstack run -- rping -s -C 1 2>/tmp/rping &
+wait-for-text /tmp/rping listening
+"${alice[@]}" madstack run -- rping -c -a "$SELF" -C 1 -V
+wait $!
+kill $squatter
+
 # The device goes and returns.
 rdma link del ibp0s12f0
 wait $victim
