@@ -76,7 +76,9 @@ impl End {
     /// Starts one that ends once `count` connections have closed.
     fn listen_for(self, count: u32) -> String {
         let program = match self {
-            Self::Library => format!("madstack listen 7471 --direct --json --count {count} --linger 0"),
+            Self::Library => {
+                format!("madstack listen 7471 --direct --json --count {count} --linger 0")
+            }
             Self::Floor => format!("floor server {count}"),
             _ => format!("rate server 7471 {count}"),
         };

@@ -35,7 +35,12 @@ pub(super) struct Plan {
 impl Plan {
     /// Has `turn` write each row's part in each round, once that row's CMs are ready.
     pub(super) fn new(rows: &[Row], rounds: u8, mut turn: impl FnMut(&mut Self, Row)) -> Self {
-        let mut plan = Self { scripts: [PRELUDE; 2].map(String::from), round: 0, turns: 0, counts_instructions: false };
+        let mut plan = Self {
+            scripts: [PRELUDE; 2].map(String::from),
+            round: 0,
+            turns: 0,
+            counts_instructions: false,
+        };
         for round in 0..rounds.into() {
             plan.round = round;
             for row in turns(rows.len(), round).into_iter().map(|at| rows[at]) {

@@ -47,7 +47,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 fn counters(end: End, report: &str) -> String {
     match end {
         End::Kernel => "kernel-counters".into(),
-        End::Library => format!("cat {report}"),
+        End::Library | End::Direct | End::Floor => format!("cat {report}"),
         End::Daemon => "madstack stats --json".into(),
     }
 }
