@@ -74,6 +74,12 @@ impl Cm {
         self.finish(now, id, End::Disconnected(PrivateData::default()), None);
     }
 
+    /// Lets a peer name this queue pair again, although a connection to it has yet to end.
+    #[doc(hidden)]
+    pub fn forget_remote_qpn(&mut self, guid: Guid, qpn: Qpn) {
+        self.connections.take_remote_qpn(guid, qpn);
+    }
+
     /// Closes any connection to a queue pair that the peer now offers for a new one, and says
     /// whether there was one. The peer has lost that connection, most likely in a restart.
     pub(super) fn close_stale(&mut self, now: Instant, guid: Guid, qpn: Qpn) -> bool {

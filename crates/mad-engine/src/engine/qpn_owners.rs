@@ -58,6 +58,8 @@ impl Engine {
         for ((.., id), _) in self.owners.0.extract_if(naming, |_, _| true) {
             self.cm.abandon(self.now, id);
         }
+        // Their other ends may be on this host, and would make the winner's connection look stale.
+        self.cm.forget_remote_qpn(port.guid, qpn);
         Ok(())
     }
 }
