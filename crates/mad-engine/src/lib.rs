@@ -30,6 +30,7 @@ mod notice;
 mod port_choice;
 #[doc(hidden)]
 pub mod protocol;
+mod report;
 mod roce_defaults;
 mod sa;
 mod target;
@@ -44,7 +45,7 @@ pub use roce_defaults::RoceDefaults;
 pub use target::Target;
 
 // `madstack::daemon` re-exports these.
-pub use protocol::report::{Entry, Failure, Party, PortStatus, Status};
+pub use report::{Entry, Failure, Party, PortStatus, Status};
 
 // For the library and the daemon, and no part of the API.
 #[doc(hidden)]

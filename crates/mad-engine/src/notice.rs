@@ -3,7 +3,7 @@
 use mad_cm::{Confirmation, End, Found, LookupRequest, PathProposal, QpPath, Route, Service};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::report::Answer;
+use crate::report::Answer;
 use crate::{Arrival, Cause, Handle, Message, Terms};
 
 /// An event of a [`Handle`]. Each handle gets exactly one that [`Self::is_last`].

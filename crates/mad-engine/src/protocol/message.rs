@@ -7,7 +7,7 @@ use mad_port::HostEvent;
 use mad_wire::Class;
 use serde::{Deserialize, Serialize};
 
-use super::report::{Answer, PortStatus, Question};
+use crate::report::{Answer, PortStatus, Question};
 use crate::{Decision, Handle, Notice, Phase, Target};
 
 /// The newest version of the protocol. A daemon speaks every version up to its own.

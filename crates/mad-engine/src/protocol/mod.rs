@@ -18,11 +18,10 @@
 mod folder;
 mod frame;
 mod message;
-pub(crate) mod report;
 mod socket;
 
 pub use self::folder::RuntimeDir;
 pub use self::frame::{BadFrame, Decoder, Encoding, encode};
 pub use self::message::{REVISION, Request, Response, Token, VERSION};
-pub use self::report::{Answer, Cursor, Entry, Failure, Party, PortStatus, Question, Status};
 pub use self::socket::FramedSocket;
+pub use crate::report::{Answer, Cursor, Entry, Failure, Party, PortStatus, Question, Status};
