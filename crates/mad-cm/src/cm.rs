@@ -70,6 +70,16 @@ pub struct Tables {
 }
 
 impl Tables {
+    /// Stands for tables that could not be read. Each size is `usize::MAX`, so none passes for empty.
+    pub const UNKNOWN: Self = Self {
+        connections: usize::MAX,
+        remote_index: usize::MAX,
+        source_ports: usize::MAX,
+        outbox: usize::MAX,
+        timers: usize::MAX,
+        remembered: usize::MAX,
+    };
+
     /// Whether every table is empty.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -172,6 +182,12 @@ impl Cm {
     /// Has a listener that served [`Serves::Nothing`] take requests.
     pub fn start_serving(&mut self, listener: ListenerId, serves: Serves, backlog: usize) {
         self.listeners.open(listener, serves, backlog);
+    }
+
+    /// What another holds of a [reusable](Serves::Reusable) service, which keeps it from serving.
+    #[doc(hidden)]
+    pub fn shared_with(&self, listener: ListenerId) -> Option<Service> {
+        self.listeners.shared_with(listener)
     }
 
     /// The service whose requests `listener` takes, if it takes any.

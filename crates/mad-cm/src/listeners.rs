@@ -25,6 +25,25 @@ pub enum Serves {
     Lookups,
     /// None yet: the service is only held, so that nobody else can take it.
     Nothing,
+    /// None yet, and others that say the same may hold the service too, as with `SO_REUSEADDR`.
+    /// It can start serving once it is alone.
+    Reusable,
+}
+
+impl Serves {
+    /// Whether it takes any requests.
+    #[doc(hidden)]
+    pub const fn is_anything(self) -> bool {
+        !matches!(self, Self::Nothing | Self::Reusable)
+    }
+
+    const fn can_share_with(self, other: Self) -> bool {
+        use Serves::{Connections, Lookups, Reusable};
+        matches!(
+            (self, other),
+            (Connections, Lookups) | (Lookups, Connections) | (Reusable, Reusable)
+        )
+    }
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -34,6 +53,12 @@ struct Listener {
     serves: Serves,
     backlog: usize,
     undecided: usize,
+}
+
+impl Listener {
+    fn overlaps(&self, namespace: Namespace, service: &Service) -> bool {
+        self.namespace == namespace && self.service.overlaps(service)
+    }
 }
 
 /// A request that has found its listener.
@@ -75,11 +100,11 @@ impl Listeners {
 
     /// The namespace of each listener that takes requests for `service`.
     pub(crate) fn serving(&self, service: ServiceId) -> impl Iterator<Item = Namespace> {
-        self.on(service).filter(|(_, it)| it.serves != Serves::Nothing).map(|(_, it)| it.namespace)
+        self.on(service).filter(|(_, it)| it.serves.is_anything()).map(|(_, it)| it.namespace)
     }
 
     pub(crate) fn served_by(&self, id: ListenerId) -> Option<(Namespace, ServiceId)> {
-        let listener = self.by_id.get(&id).filter(|it| it.serves != Serves::Nothing)?;
+        let listener = self.by_id.get(&id).filter(|it| it.serves.is_anything())?;
         Some((listener.namespace, listener.service.id()))
     }
 
@@ -91,9 +116,7 @@ impl Listeners {
         backlog: usize,
     ) -> Result<ListenerId, Error> {
         let clashes = |other: &Listener| {
-            let is_same_kind =
-                other.serves == serves || [other.serves, serves].contains(&Serves::Nothing);
-            other.namespace == namespace && is_same_kind && other.service.overlaps(&service)
+            other.overlaps(namespace, &service) && !other.serves.can_share_with(serves)
         };
         if let Some((_, other)) = self.on(service.id()).find(|(_, other)| clashes(other)) {
             return Err(Error::InUse(other.service));
@@ -106,9 +129,18 @@ impl Listeners {
         Ok(id)
     }
 
-    /// Puts a service that was only held to use.
+    /// What another holds of the service that `id` holds for reuse.
+    pub(crate) fn shared_with(&self, id: ListenerId) -> Option<Service> {
+        let held = self.by_id.get(&id).filter(|held| held.serves == Serves::Reusable)?;
+        let mut others = self.on(held.service.id()).filter(|&(other, _)| other != id);
+        others.find(|(_, it)| it.overlaps(held.namespace, &held.service)).map(|(_, it)| it.service)
+    }
+
+    /// Puts a service that was only held to use, unless another holds it too.
     pub(crate) fn open(&mut self, id: ListenerId, serves: Serves, backlog: usize) {
-        if let Some(held) = self.by_id.get_mut(&id).filter(|held| held.serves == Serves::Nothing) {
+        if self.shared_with(id).is_none()
+            && let Some(held) = self.by_id.get_mut(&id).filter(|held| !held.serves.is_anything())
+        {
             (held.serves, held.backlog) = (serves, backlog.max(1));
         }
     }

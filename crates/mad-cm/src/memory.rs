@@ -14,6 +14,7 @@ use mad_wire::{CommId, Guid, Mad, Psn, Qpn, ServiceId};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::ListenerId;
 use crate::expiry::Expiry;
 use crate::private_data::without_padding;
 use crate::state_hash::in_order;
@@ -27,6 +28,8 @@ pub(crate) enum Late {
     Rep(CommId),
     /// A SIDR_REQ from this sender with this request ID. In full they would triple every key.
     SidrReq(Fingerprint),
+    /// A REP for this ID of ours and from that one, which we have refused while we go on asking.
+    StaleRep(CommId, CommId),
 }
 
 /// Tells a repeat from a new request whose sender reuses the ID, as simple ones do.
@@ -50,6 +53,8 @@ struct Answer {
     /// A MAD without the zeroes at its end, which are most of it. Empty for the usual answer.
     mad: Box<[u8]>,
     until: Instant,
+    /// The listener that gave it, if another may give a better one.
+    given_by: Option<ListenerId>,
 }
 
 /// An answer that is owed, for another CM.
@@ -83,11 +88,16 @@ impl Memory {
             let length = size_of_val(&answer.header) + without_padding(&answer.data).len();
             answer.as_bytes()[..length].into()
         });
-        self.answers.insert(late, Answer { fingerprint, mad, until });
+        self.answers.insert(late, Answer { fingerprint, mad, until, given_by: None });
         self.expiry.add(late, until);
         if let Some(soonest) = self.next_deadline().filter(|_| self.expiry.len() > self.limit) {
             self.forget_one(soonest);
         }
+    }
+
+    /// Lets a successor of `listener` decide anew, as when its program was killed and has restarted.
+    pub(crate) fn attribute(&mut self, late: Late, listener: ListenerId) {
+        self.answers.entry(late).and_modify(|answer| answer.given_by = Some(listener));
     }
 
     /// Has the answer to `late` saved, since our user has heard of its request.
@@ -97,7 +107,7 @@ impl Memory {
 
     pub(crate) fn next_unsaved(&mut self) -> Option<(SavedAnswer, Instant)> {
         std::iter::from_fn(|| self.unsaved.as_mut()?.pop()).find_map(|late| {
-            let Answer { fingerprint, mad, until } = self.answers.get(&late)?.clone();
+            let Answer { fingerprint, mad, until, .. } = self.answers.get(&late)?.clone();
             Some((SavedAnswer(late, fingerprint, ByteBuf::from(mad)), until))
         })
     }
@@ -109,6 +119,18 @@ impl Memory {
     pub(crate) fn shrink_to_fit(&mut self) {
         self.answers.shrink_to_fit();
         self.expiry.shrink_to_fit();
+    }
+
+    /// The answer that is owed to a request which would now go to `listener`.
+    pub(crate) fn recall_for(
+        &self,
+        listener: Option<ListenerId>,
+        late: Late,
+        fingerprint: Option<Fingerprint>,
+    ) -> Option<Mad> {
+        let is_replaced =
+            self.answers.get(&late)?.given_by.zip(listener).is_some_and(|(a, b)| a != b);
+        self.recall(late, fingerprint).filter(|_| !is_replaced)
     }
 
     /// The answer that is owed. A fingerprint counts only if both sides have one.
@@ -149,7 +171,8 @@ impl Memory {
     pub(crate) fn hash_state(&self, now: Instant, state: &mut impl Hasher) {
         self.expiry.hash_state(now, state);
         for (late, answer) in in_order(&self.answers) {
-            (late, answer.fingerprint, &answer.mad, answer.until - now).hash(state);
+            (late, answer.fingerprint, &answer.mad, answer.until - now, answer.given_by)
+                .hash(state);
         }
     }
 }

@@ -38,6 +38,10 @@ pub struct Offer {
     pub ece: Option<Ece>,
     /// For the peer's application: up to 92 bytes in a REQ (56 by IP address), and 196 in a REP.
     pub private_data: Vec<u8>,
+    /// Whether a listener's two depths go into its REP as they are, as they do in Linux.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[doc(hidden)]
+    pub has_exact_depths: bool,
 }
 
 impl Offer {
@@ -54,6 +58,7 @@ impl Offer {
             ack_delay: TimeoutExp::saturating(15),
             ece: None,
             private_data: Vec::new(),
+            has_exact_depths: false,
         }
     }
 
@@ -121,7 +126,8 @@ impl QpType {
 #[non_exhaustive]
 pub struct Timing {
     /// How long either side may take to answer, rounded up to 4.096 µs × 2ⁿ. A connection's
-    /// requester adds the path's round trip, up to as much again. The default is Linux's, 4.3 s.
+    /// requester adds the path's round trip. The default is Linux's, 4.3 s, and a shorter timeout
+    /// is at most doubled by that.
     pub timeout: Duration,
     /// How often a message is repeated at that interval: at most 15, which is the default. With 0
     /// there are no early repeats either.
@@ -143,7 +149,10 @@ impl Timing {
 
     pub(crate) fn schedule(&self, round_trip: Duration) -> Schedule {
         let timeout = self.exponent().duration();
-        Schedule::new(timeout + round_trip.min(timeout), self.retries)
+        // Linux adds all of it. That would make a short timeout long on RoCE.
+        let is_short = timeout < Self::default().timeout;
+        let added = if is_short { round_trip.min(timeout) } else { round_trip };
+        Schedule::new(timeout + added, self.retries)
     }
 }
 

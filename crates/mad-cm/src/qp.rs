@@ -32,8 +32,9 @@ impl QpAttributes {
     #[must_use]
     pub fn limited_by(mut self, offer: &Offer) -> Self {
         self.rtr.rq_psn = offer.starting_psn.unwrap_or(self.rtr.rq_psn);
-        self.rtr.max_dest_rd_atomic = self.rtr.max_dest_rd_atomic.min(offer.responder_resources);
-        self.rts.max_rd_atomic = self.rts.max_rd_atomic.min(offer.initiator_depth);
+        let grant = |asked: u8, own: u8| if offer.has_exact_depths { own } else { own.min(asked) };
+        self.rtr.max_dest_rd_atomic = grant(self.rtr.max_dest_rd_atomic, offer.responder_resources);
+        self.rts.max_rd_atomic = grant(self.rts.max_rd_atomic, offer.initiator_depth);
         self
     }
 }

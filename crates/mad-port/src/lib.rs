@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod fork;
 mod host_event;
 mod route;
 mod scheduler;
@@ -28,6 +29,7 @@ pub use umad::{UmadTransport, list_ports};
 // For madstack's other crates, and no part of the API.
 #[doc(hidden)]
 pub use self::{
+    fork::CloseOnFork,
     host_event::HostEvent,
     route::Flow,
     umad::{Interest, NamespaceSockets, Reactor, kernel_cm_users, stand_in_guid},

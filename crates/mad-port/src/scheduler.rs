@@ -32,6 +32,10 @@ pub trait Scheduler: fmt::Debug + Send + Sync + 'static {
         self.wake();
     }
 
+    /// Waits for the end of the driver's thread, if there is one. The driver must be about to break.
+    #[doc(hidden)]
+    fn join(&self) {}
+
     /// Blocks until `poll` is ready, or else until `deadline`, and says whether it was ready.
     /// `poll` is called at least once, and again after each use of the context's waker.
     fn block(

@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use madstack::stats::Counters;
+use madstack::{Stack, Tables};
 use serde::{Serialize, Serializer};
 
 /// The `version` key of every JSON output. Keys are only ever added within a version.
@@ -82,4 +84,14 @@ pub(crate) fn even_if_unread(printed: Result<()>) -> Result<()> {
 /// Whether the reader of our output has all that it wants, as `head` has.
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// The figures that end a report. `None`, and a note, if the daemon does not answer.
+pub(crate) fn counters_and_tables(stack: &Stack) -> Option<(Counters, Tables)> {
+    let both = stack.try_stats().and_then(|stats| Ok((stats.total(), stack.try_tables()?)));
+    both.inspect_err(|error| note(error)).ok()
+}
+
+pub(crate) fn or_unknown(counters: Option<&Counters>) -> String {
+    counters.map_or_else(|| "The counters are unknown.".into(), Counters::to_string)
 }

@@ -3,7 +3,6 @@
 //! Callers take the same lock, so a MAD or a request leaves on the thread that caused it.
 
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use crossbeam_channel::{Receiver, Sender};
 use mad_agent::Instant;
 use mad_engine::{Cause, Config, Engine, Handle};
 use mad_port::{Scheduler, Transport, UmadTransport};
+use mad_stats::Stats;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::daemon::Session;
@@ -30,13 +30,16 @@ pub(crate) struct Backend {
     engine_scheduler: OnceLock<Result<Arc<dyn Scheduler>, Cause>>,
     /// The settings of a daemon's client.
     pub(crate) client_config: Option<Config>,
+    /// The counters in the daemon's latest answer.
+    pub(crate) daemon_stats: Mutex<Stats>,
 }
 
 struct Shared {
     dispatch: Mutex<Dispatch>,
     /// Handles that were dropped while the lock was taken, for its next holder to close.
     dropped: (Sender<Handle>, Receiver<Handle>),
-    is_orphaned: AtomicBool,
+    /// Set when the last user has gone: how long the drivers may go on.
+    linger: OnceLock<Duration>,
 }
 
 /// One turn of the engine or the session: when it wants the next, and whether it has more to send.
@@ -44,10 +47,10 @@ type Turn = (Option<Instant>, bool);
 
 impl Backend {
     fn new(scheduler: Arc<dyn Scheduler>, client_config: Option<Config>) -> Self {
-        let (dispatch, is_orphaned) = Default::default();
-        let shared =
-            Arc::new(Shared { dispatch, dropped: crossbeam_channel::unbounded(), is_orphaned });
-        Self { shared, scheduler, engine_scheduler: OnceLock::new(), client_config }
+        let (dispatch, linger) = Default::default();
+        let shared = Arc::new(Shared { dispatch, dropped: crossbeam_channel::unbounded(), linger });
+        let (engine_scheduler, daemon_stats) = Default::default();
+        Self { shared, scheduler, engine_scheduler, client_config, daemon_stats }
     }
 
     pub(crate) fn with_engine(transport: impl Transport, config: Config) -> Result<Self, Cause> {
@@ -97,14 +100,14 @@ impl Backend {
         let (ends_sleeps, mut last_turn) =
             (Arc::ptr_eq(scheduler, &self.scheduler) || self.client_config.is_none(), None);
         let driver = move || {
-            let is_orphaned = shared.is_orphaned.load(Ordering::Acquire);
+            let linger = shared.linger.get().copied();
             shared.finish(shared.dispatch.lock(), |it| {
                 let (next, is_busy) = turn(it).unwrap_or_default();
-                let other = match is_orphaned {
-                    true => Some(*last_turn.get_or_insert(clock.now() + LINGER)),
-                    false => ends_sleeps.then(|| it.end_sleeps(|| clock.now())).flatten(),
+                let other = match linger {
+                    Some(linger) => Some(*last_turn.get_or_insert(clock.now() + linger)),
+                    None => ends_sleeps.then(|| it.end_sleeps(|| clock.now())).flatten(),
                 };
-                if is_orphaned && !(is_busy && Some(clock.now()) < other) {
+                if linger.is_some() && !(is_busy && Some(clock.now()) < other) {
                     end(it);
                     return ControlFlow::Break(());
                 }
@@ -120,6 +123,21 @@ impl Backend {
     /// Works under the lock, and then delivers what came of it.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Dispatch) -> T) -> T {
         self.shared.finish(self.shared.dispatch.lock(), work)
+    }
+
+    /// Ends the drivers now, and waits for their threads. Nothing may use the stack afterwards.
+    pub(crate) fn stop(&self) {
+        self.end_drivers(Duration::ZERO);
+        self.schedulers().for_each(|scheduler| scheduler.join());
+    }
+
+    fn end_drivers(&self, linger: Duration) {
+        self.shared.linger.get_or_init(|| linger);
+        self.schedulers().for_each(|scheduler| scheduler.wake());
+    }
+
+    fn schedulers(&self) -> impl Iterator<Item = &Arc<dyn Scheduler>> {
+        self.engine_scheduler.get().into_iter().flatten().chain([&self.scheduler])
     }
 
     /// Never waits for the lock.
@@ -164,8 +182,6 @@ impl Drop for Backend {
                 it.engine.iter_mut().filter(|it| !it.is_busy()).for_each(|it| it.release_cm());
             });
         }
-        self.shared.is_orphaned.store(true, Ordering::Release);
-        self.scheduler.wake();
-        self.engine_scheduler.get().into_iter().flatten().for_each(|scheduler| scheduler.wake());
+        self.end_drivers(LINGER);
     }
 }

@@ -93,21 +93,46 @@ impl Stack {
         claimed.map_err(|cause| Error::new("take the CM class", cause))
     }
 
-    /// The counters of every port that has had any traffic. A daemon's count all its clients, and
-    /// are left out if it does not answer.
+    /// The counters of every port that has had any traffic. A daemon's count all its clients.
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::DaemonAway`](crate::Cause::DaemonAway) if the daemon does not answer.
+    pub fn try_stats(&self) -> Result<Stats> {
+        if let Some(daemon) = self.daemon() {
+            let stats = daemon.status()?.stats;
+            *self.0.daemon_stats.lock() = stats;
+        }
+        Ok(self.known_stats())
+    }
+
+    /// Like [`Self::try_stats`]. If the daemon does not answer, its counters are those of its last
+    /// answer, and its ports are left out if it has given none.
     pub fn stats(&self) -> Stats {
-        let mut stats =
-            self.daemon().and_then(|daemon| daemon.status().ok()).unwrap_or_default().stats;
+        self.try_stats().unwrap_or_else(|_| self.known_stats())
+    }
+
+    fn known_stats(&self) -> Stats {
+        let mut stats = self.0.daemon_stats.lock().clone();
         self.0.with(|it| it.engine.iter().for_each(|engine| stats += &engine.stats()));
         stats
     }
 
     /// The size of each of the CM's tables. A daemon's hold the work of all its clients.
-    pub fn tables(&self) -> Tables {
-        match self.daemon() {
-            Some(daemon) => daemon.status().unwrap_or_default().tables,
+    ///
+    /// # Errors
+    ///
+    /// [`Cause::DaemonAway`](crate::Cause::DaemonAway) if the daemon does not answer.
+    pub fn try_tables(&self) -> Result<Tables> {
+        Ok(match self.daemon() {
+            Some(daemon) => daemon.status()?.tables,
             None => self.with_engine(|engine| engine.tables()),
-        }
+        })
+    }
+
+    /// Like [`Self::try_tables`], with [`Tables::UNKNOWN`] if the daemon does not answer.
+    pub fn tables(&self) -> Tables {
+        self.try_tables().unwrap_or(Tables::UNKNOWN)
     }
 
     /// The windows and other limits of [`Client`](crate::Client)s and [`Server`](crate::Server)s.

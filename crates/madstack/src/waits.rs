@@ -47,6 +47,26 @@ impl Stack {
         self.pending(async move { drop(owned.done().await) })
     }
 
+    /// Ends the stack's threads, and closes its descriptors if this is its last clone. With no
+    /// daemon, the peers first get up to `patience` to confirm the closes.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn close(self, patience: Duration) {
+        match self.0.with(|it| it.session.as_mut().map(|it| it.is_busy() || it.has_unsent())) {
+            Some(false) => {}
+            Some(true) => self.sync(),
+            None => drop(self.clone().shutdown().wait_timeout(patience)),
+        }
+        // A leave of a multicast group goes by the stack's own engine.
+        if self.daemon().is_some()
+            && self.0.with(|it| it.engine.as_ref().is_some_and(|it| it.is_busy()))
+        {
+            drop(self.flush().wait_timeout(patience));
+        }
+        self.0.stop();
+    }
+
     /// Closes every handle as dropping it would, [flushes](Self::flush), and gives up the CM class.
     ///
     /// A peer that has gone holds this up until its retries are used up, which with Linux's timers

@@ -13,6 +13,8 @@ pub mod frames;
 #[cfg(feature = "programs")]
 pub mod journal;
 pub mod parse_mad;
+#[cfg(feature = "rdmacm")]
+pub mod rdmacm;
 #[cfg(feature = "programs")]
 pub mod read_capture;
 #[cfg(feature = "programs")]

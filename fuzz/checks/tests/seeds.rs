@@ -57,6 +57,7 @@ targets! {
     frames,
     #[cfg(feature = "programs")] daemon,
     #[cfg(feature = "programs")] journal,
+    #[cfg(feature = "rdmacm")] rdmacm,
     #[cfg(feature = "programs")] read_capture,
     #[cfg(feature = "programs")] read_text,
 }

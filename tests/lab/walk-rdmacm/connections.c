@@ -34,6 +34,7 @@ void own_queue_pairs(void)
 	event("told", near);
 	show_attributes("closed", a, IBV_QPS_RTS);
 	SAY("the DREP waits for the program", "%d", !is_readable(far, 1200));
+	SAY("so does timewait", "%d", !is_readable(near, 600));
 	TRY("confirm", rdma_disconnect(a));
 	event("confirmed", far);
 	event("timewait", far);
@@ -82,6 +83,12 @@ void refusals(void)
 	DROP(b);
 	event("listener gave up", near);
 	DROP(a);
+	a = dialled(RDMA_PS_TCP, self, 7030);
+	MUST(rdma_accept(b = event(NULL, far), PARAM(.qp_num = next_qpn++)) || !event(NULL, near));
+	TRY("too much data after an accept", rdma_reject(b, filler, 149));
+	TRY("reject after an accept", rdma_reject(b, filler, 6));
+	event("accept taken back", near);
+	DROP(a, b);
 	a = dialled(RDMA_PS_TCP, self, 7030);
 	b = event(NULL, far);
 	DROP(a);

@@ -22,8 +22,9 @@ void channels(void)
 	int count, epoll = epoll_create1(0);
 	struct ibv_context **devices = rdma_get_devices(&count);
 	SAY("devices", "%d %s, end %d", count, ibv_get_device_name(devices[0]->device), !devices[count]);
-	for (int kind = 0; kind <= 16; kind++)
+	for (int kind = 0; kind <= RDMA_CM_EVENT_TIMEWAIT_EXIT; kind++)
 		SAY("name", "%s", rdma_event_str(kind));
+	SAY("name", "%s", rdma_event_str(99));
 	TRY("bad port space", rdma_create_id(near, &(Id *){0}, NULL, 7));
 	TRY("null event", rdma_get_cm_event(near, NULL));
 	TRY("null ack", rdma_ack_cm_event(NULL));
@@ -45,6 +46,10 @@ void channels(void)
 	Id *id = fresh(near, RDMA_PS_TCP), *other = fresh(near, RDMA_PS_TCP);
 	MUST(rdma_resolve_addr(id, NULL, at(self, 7000), PATIENCE_MS));
 	TRY("epoll", epoll_wait(epoll, &ready, 1, PATIENCE_MS));
+	Id *later = fresh(near, RDMA_PS_TCP);
+	MUST(rdma_resolve_addr(later, NULL, at(self, 7000), PATIENCE_MS));
+	TRY("an edge behind an unread event", epoll_wait(epoll, &ready, 1, PATIENCE_MS));
+	DROP(later);
 	TRY("migrate", rdma_migrate_id(id, far));
 	SAY("event moved", "%d %d %d", is_readable(near, 0), is_readable(far, 0), id->channel == far);
 	MUST(rdma_get_cm_event(far, &e));
@@ -102,10 +107,19 @@ void binding(void)
 	MUST(OPTION(a, REUSEADDR, int, 1) || OPTION(b, REUSEADDR, int, 1) ||
 	     rdma_bind_addr(a, at(self, 7001)));
 	TRY("reuse", rdma_bind_addr(b, at(self, 7001)));
+	if (!fork()) {
+		c = fresh(NULL, RDMA_PS_TCP);
+		TRY("another process, with no reuse", rdma_bind_addr(c, at(self, 7001)));
+		TRY("another process", OPTION(c, REUSEADDR, int, 1) ?: rdma_bind_addr(c, at(self, 7001)));
+		DROP(c);
+		_exit(0);
+	}
+	wait(NULL);
 	TRY("listen while shared", rdma_listen(a, 0));
 	DROP(b);
 	TRY("listen alone", rdma_listen(a, 0));
 	b = fresh(far, RDMA_PS_TCP);
+	TRY("reuse of a listener's", OPTION(b, REUSEADDR, int, 1) ?: rdma_bind_addr(b, at(self, 7001)));
 	MUST(OPTION(b, AFONLY, int, 1) || rdma_bind_addr(b, at("::", 7003)) || rdma_listen(b, 0));
 	c = dialled(RDMA_PS_TCP, self, 7003);
 	event("IPv4 to IPv6 only", near);

@@ -17,8 +17,9 @@ int main(int argc, char **argv)
 	self6 = argv[2];
 	absent = argv[3];
 	setlinebuf(stdout);
-	MUST(!(near = rdma_create_event_channel()) || !(far = rdma_create_event_channel()));
 #define WALK(function) part = #function, function()
+	WALK(lifetimes);
+	MUST(!(near = rdma_create_event_channel()) || !(far = rdma_create_event_channel()));
 	WALK(channels);
 	WALK(binding);
 	WALK(resolving);

@@ -63,6 +63,7 @@ Id *dialled(enum rdma_port_space space, const char *ip, int port);
 void drop(Id **ids);
 #define DROP(...) drop((Id *[]){__VA_ARGS__, NULL})
 
+void lifetimes(void);
 void channels(void);
 void binding(void);
 void resolving(void);

@@ -6,14 +6,15 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use mad_agent::Instant;
-use mad_cm::{Offer, QpAttributes, QpType};
+use mad_cm::{End, Offer, QpAttributes, QpType};
+use mad_wire::cm::{MessageKind, RejReason};
 use mad_wire::{Mtu, Psn, Qpn};
 
 /// A rule that the CM must keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
     /// A request reaches its listener at most once, between that end's restarts and within its
-    /// memory.
+    /// memory. Only one whose REP has failed may come again.
     AtMostOnce,
     /// Each handle gets exactly one final event, and is then released exactly once.
     OneFinalEvent,
@@ -74,6 +75,18 @@ impl<R: Copy + Debug + Hash + Ord> Arrivals<R> {
     pub fn record(&mut self, request: R, now: Instant, memory: Duration) -> Verdict {
         let is_new = self.0.insert(request, now + memory).is_none_or(|until| until <= now);
         Invariant::AtMostOnce.require(is_new, format_args!("request {request:?} arrived again"))
+    }
+
+    /// Lets a request come again if it has ended because its REP was lost, or refused as stale.
+    pub fn ended(&mut self, request: R, end: &End) {
+        let has_rep_failed = match end {
+            End::TimedOut(silence) => silence.message == MessageKind::Rep && !silence.by_deadline,
+            End::Rejected(rejection) => rejection.reason == RejReason::STALE_CONNECTION,
+            _ => false,
+        };
+        if has_rep_failed {
+            self.0.remove(&request);
+        }
     }
 
     pub(crate) fn retain(&mut self, is_known: impl Fn(R) -> bool) {

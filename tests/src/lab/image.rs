@@ -13,6 +13,7 @@ use crate::{cache, ibsim, paths};
 const C_PROGRAMS: &[&str] = &[
     "cm-peer",
     "cm-puppet",
+    "cm-trial",
     "probe-host",
     "floor",
     "rate",

@@ -23,6 +23,7 @@
 //! | `nvme-target ADDRESS` | Offers a RAM disk by the kernel's NVMe-oF |
 //! | `start-sm [FLAG...]` | Starts OpenSM on [InfiniBand](Lab::infiniband) |
 //! | `cm-peer listen ADDRESS PORT COUNT`, `cm-peer connect ...` | The kernel's CM with no verbs |
+//! | `cm-trial listen PORT`, `cm-trial connect PORT` | Run many connections side by side, and print their events |
 //! | `probe-host STEP...` | Prints what librdmacm makes of the host's addresses, QoS and changes |
 //! | `under-systemd COMMAND...` | Runs it on a host with systemd, dpkg, modprobe and a `/usr` that can be changed |
 //! | `rate server PORT COUNT` | Accepts that many connections on the kernel's CM |
@@ -50,11 +51,13 @@ mod image;
 mod infiniband;
 mod kernel;
 mod qemu;
+mod relay;
 mod run;
 mod turns;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -99,6 +102,7 @@ pub struct Lab {
     links: u8,
     is_infiniband: bool,
     counts_instructions: bool,
+    filter: Option<relay::Filter>,
 }
 
 impl Lab {
@@ -134,6 +138,7 @@ impl Lab {
             links: 1,
             is_infiniband: false,
             counts_instructions: false,
+            filter: None,
         }
     }
 
@@ -183,6 +188,11 @@ impl Lab {
     /// Lets this lab run beside others whatever the CPUs, since its guests mostly wait.
     pub fn mostly_idle(self) -> Self {
         Self { is_mostly_idle: true, ..self }
+    }
+
+    /// Lets only those Ethernet frames cross the first link for which `passes` says so.
+    pub fn filter(self, passes: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(relay::Filter(Arc::new(passes))), ..self }
     }
 
     /// Joins the guests by `eth1` too, for `second-device`.

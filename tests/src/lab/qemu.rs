@@ -13,6 +13,8 @@ use crate::{ibsim, paths};
 /// With a number, each socket that joins the guests. It is relative, since a socket's path has only
 /// 108 bytes.
 const LINK: &str = "link";
+/// The socket by which guest b reaches the relay, if there is one.
+const RELAY: &str = "relay";
 /// How long a guest may go on after the other has failed, to finish its log.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -25,6 +27,10 @@ pub(super) fn run_guests(lab: &Lab, run: &Run) -> Result<bool> {
     }
     let last_link = machine.scratch.path().join(format!("{LINK}{}", lab.links - 1));
     wait_until(lab.timeout, || last_link.exists() || a.has_ended());
+    if let Some(filter) = lab.filter.clone() {
+        let scratch = machine.scratch.path();
+        filter.relay(&scratch.join(format!("{LINK}0")), &scratch.join(RELAY))?;
+    }
     let mut b = Background::start(&mut machine.command(Guest::B, run)?)?;
 
     let statuses = || Guest::BOTH.map(|guest| run.status(guest));
@@ -85,7 +91,9 @@ impl<'a> Machine<'a> {
 
         let server = if guest == Guest::A { "on" } else { "off" };
         for n in 0..self.lab.links {
-            let socket = format!("addr.type=unix,addr.path={LINK}{n}");
+            let is_relayed = (guest, n) == (Guest::B, 0) && self.lab.filter.is_some();
+            let name = if is_relayed { RELAY.into() } else { format!("{LINK}{n}") };
+            let socket = format!("addr.type=unix,addr.path={name}");
             option("-netdev", format!("stream,id=link{n},server={server},{socket}"));
             let mac = format!("52:54:00:00:0{n}:0{guest}");
             option("-device", format!("virtio-net-pci,netdev=link{n},romfile=,mac={mac}"));

@@ -2,17 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::fs;
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::{Child, Command, Output};
-use std::thread::sleep;
 use std::time::Duration;
 
 use madstack_tests::lab::Lab;
-use madstack_tests::{paths, tshark};
-
-const ORIGINAL: &str = "/usr/lib/x86_64-linux-gnu/librdmacm.so.1";
+use madstack_tests::tshark;
 
 /// A server and its client. Each checks what it receives, and its status says so.
 struct Pair {
@@ -24,12 +17,15 @@ struct Pair {
 
 enum Manner {
     Plain,
+    /// The two first meet on a TCP socket.
+    BySocket,
     /// The server never exits.
     Endless,
-    /// It listens again for its second connection, and on the kernel too may be late for it.
-    Flaky,
-    /// It joins a group and has no listener. On the kernel too, the sender may exit with its last
-    /// datagrams unsent, so it sends more than are awaited.
+    /// It tells its client to go ahead, and only then listens again. The daemon holds a request that
+    /// comes too soon, but the kernel rejects it. That alone is tried again.
+    ListensTwice,
+    /// It joins a group and has no listener. The sender may exit with its last datagrams unsent, so
+    /// it sends more than are awaited.
     Group,
 }
 
@@ -50,9 +46,9 @@ const PAIRS: &[Pair] = &[
         18515,
         "ib_send_bw -R -F -n 50 -s 4096",
         "ib_send_bw -R -F -n 50 -s 4096 $PEER",
-        Manner::Flaky,
+        Manner::ListensTwice,
     ),
-    pair(18515, "ib_read_lat -R -F -n 20", "ib_read_lat -R -F -n 20 $PEER", Manner::Flaky),
+    pair(18515, "ib_read_lat -R -F -n 20", "ib_read_lat -R -F -n 20 $PEER", Manner::ListensTwice),
     pair(7471, "rate server 7471 200", "rate client $PEER 7471 200 16", Manner::Plain),
 ];
 
@@ -68,11 +64,15 @@ listening() {
     if [[ $RUN ]]; then wait-for-text /tmp/said listening; else wait-for-listener $1; fi
 }
 finish() { wait $! || { echo "status $?: $(</tmp/said)"; false; }; }
-both_finish() {
-    local both
-    { finish && echo passed; } >$NAME.verdict || cat $NAME.verdict
-    meet said; both=$(<a.verdict)$(<b.verdict); meet heard
-    [[ $both == passedpassed ]]
+# Each says whether the pair must run again. The words are perftest's for a REJ.
+server_again() {
+    echo "${RUN:+ours}" >server.cm; meet told; meet judged; local verdict=$(<verdict); meet heard
+    [[ $verdict == again ]] && { kill $!; wait $!; true; }
+}
+client_again() {
+    meet told; wait $!
+    [[ ! $(<server.cm) && $(</tmp/said) == *"Unexpected CM event bl blka 8"* ]] && echo again >verdict || : >verdict
+    meet judged; meet heard; [[ -s verdict ]]
 }
 "#;
 
@@ -81,20 +81,23 @@ impl Pair {
     fn lines(&self) -> [String; 2] {
         let Self { port, server, client, manner } = self;
         let serve = match manner {
-            // One that has missed its datagrams waits for ever, so it is soon tried again.
-            Manner::Group => {
-                format!("start timeout 20 stdbuf -oL {server}; wait-for-text /tmp/said joined")
+            Manner::Group => format!("start stdbuf -oL {server}; wait-for-text /tmp/said joined"),
+            Manner::BySocket => {
+                format!("start {server}; until [[ $(ss -Hltn sport {port}) ]]; do kill -0 $!; done")
             }
             _ => format!("start {server}; listening {port}"),
         } + "; meet ready";
         let dial = format!("meet ready; start {client}");
         match manner {
-            Manner::Plain => [serve, dial].map(|half| format!("{half}; finish\n")),
+            Manner::Plain | Manner::BySocket | Manner::Group => {
+                [serve, dial].map(|half| format!("{half}; finish\n"))
+            }
             Manner::Endless => {
                 [format!("{serve}; meet over; kill $!\n"), format!("{dial}; finish; meet over\n")]
             }
-            Manner::Flaky | Manner::Group => [serve, dial]
-                .map(|half| format!("try=0; until {half}; both_finish; do ((++try < 8)); done\n")),
+            Manner::ListensTwice => [(serve, "server"), (dial, "client")].map(|(half, role)| {
+                format!("try=0; while {half}; {role}_again; do ((++try < 8)); done; finish\n")
+            }),
         }
     }
 }
@@ -126,6 +129,46 @@ wait $!
 kernel-counters >after.json
 "#,
 ];
+
+/// Programs of two libraries that stand on librdmacm.
+const FRAMEWORKS: &[Pair] = &[
+    pair(
+        47592,
+        "fi_pingpong -p verbs -e msg -I 20 -S 64",
+        "fi_pingpong -p verbs -e msg -I 20 -S 64 $PEER",
+        Manner::BySocket,
+    ),
+    pair(
+        47592,
+        "env FI_UNIVERSE_SIZE=2 fi_pingpong -p 'verbs;ofi_rxm' -e rdm -I 20 -S 64",
+        "env FI_UNIVERSE_SIZE=2 fi_pingpong -p 'verbs;ofi_rxm' -e rdm -I 20 -S 64 $PEER",
+        Manner::BySocket,
+    ),
+    pair(
+        1337,
+        "env UCX_TLS=rc UCX_SOCKADDR_TLS_PRIORITY=rdmacm io_demo",
+        "env UCX_TLS=rc UCX_SOCKADDR_TLS_PRIORITY=rdmacm io_demo -i 50 $PEER",
+        Manner::Endless,
+    ),
+];
+
+#[test]
+#[ignore = "`tests/run frameworks` installs libfabric and UCX, and runs this"]
+fn libfabric_and_ucx_run_in_both_roles() {
+    let [mut a, mut b] = [(); 2].map(|()| format!("{FUNCTIONS}ours\n"));
+    for switch in ["", "daemon-cm stop; kernel-cm; RUN=\n"] {
+        b += switch;
+        for [server, client] in FRAMEWORKS.iter().map(Pair::lines) {
+            write!(a, "{server}{client}").unwrap();
+            write!(b, "{client}{server}").unwrap();
+        }
+    }
+    b += "kernel-counters >b.json\n";
+    let run = Lab::new("compat-frameworks").a(a).b(b).timeout(Duration::from_secs(1500)).run();
+    // So none has fallen back to another way of connecting.
+    let received = &run.json("b.json")["cm_rx_msgs"];
+    assert!(["req", "rep"].iter().all(|kind| received[kind].as_u64() >= Some(3)), "{received}");
+}
 
 #[test]
 fn unmodified_programs_run_in_both_roles_and_across_a_restart() {
@@ -160,7 +203,6 @@ const DIFFERENCES: &[&str] = &[
     "binding/AF_IB",
     "binding/rsocket",
     "datagrams/join IPv6",
-    "own_queue_pairs/more depth than was asked for",
     "own_queue_pairs/the DREP waits for the program",
 ];
 
@@ -191,76 +233,4 @@ fn the_api_behaves_as_the_original_does_and_valgrind_finds_nothing() {
         said.lines().count() == 2 && said.contains("AF_IB") && said.contains("rsocket"),
         "{said}"
     );
-}
-
-/// The soname, the versions, and each exported symbol with its version.
-fn interface(library: &Path) -> BTreeSet<String> {
-    let dump = |flag| {
-        let output = Command::new("objdump").arg(flag).arg(library).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
-    let (symbols, headers) = (dump("-T"), dump("-p"));
-    // GNU ld also makes a symbol of each version's name, which nothing binds to.
-    let is_exported = |line: &&str| line.starts_with('0') && !line.contains('*');
-    let versions =
-        headers.lines().filter(|line| line.contains(" 0x00 0x") && line.contains("RDMACM"));
-    let soname = headers.lines().filter(|line| line.contains("SONAME"));
-    let last_two = |line: &str| line.split_whitespace().rev().take(2).collect::<Vec<_>>().join(" ");
-    symbols.lines().filter(is_exported).chain(versions).chain(soname).map(last_two).collect()
-}
-
-#[test]
-fn the_symbols_and_versions_are_the_originals() {
-    let original = interface(Path::new(ORIGINAL));
-    assert!(original.contains("rdma_establish RDMACM_1.2") && original.len() > 70, "{original:?}");
-    assert_eq!(interface(&paths::program("librdmacm.so")), original);
-}
-
-struct Daemon(Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
-
-#[test]
-fn run_finds_an_installed_library_and_leaves_the_outcome_to_the_program() {
-    let root = tempfile::Builder::new().prefix("with a space").tempdir().unwrap();
-    let [bin, lib, folder] = ["bin", "lib/madstack", "run"].map(|name| root.path().join(name));
-    // A copy that this process made could be busy, if another test forked meanwhile.
-    let install = |name, to: &Path| {
-        fs::create_dir_all(to).unwrap();
-        assert!(Command::new("cp").arg(paths::program(name)).arg(to).status().unwrap().success());
-    };
-    let madstack = |arguments: &[&str]| {
-        let mut command = Command::new(bin.join("madstack"));
-        command.args(arguments).env("MADSTACK_RUNTIME_DIR", &folder);
-        command
-    };
-    let run = |script| madstack(&["run", "--", "sh", "-c", script]).output().unwrap();
-    let says = |output: Output, text| {
-        assert!(!output.status.success(), "{output:?}");
-        assert!(String::from_utf8_lossy(&output.stderr).contains(text), "{output:?}");
-    };
-
-    install("madstack", &bin);
-    says(run("true"), "cargo build --release --workspace");
-    install("librdmacm.so", &lib);
-    says(run("true"), "madstack daemon");
-
-    let _daemon = Daemon(madstack(&["daemon", "--sim"]).spawn().unwrap());
-    let is_up = |_| {
-        run("true").status.success() || {
-            sleep(Duration::from_millis(50));
-            false
-        }
-    };
-    assert!((0..400).any(is_up));
-    assert_eq!(run("exit 7").status.code(), Some(7));
-    assert_eq!(run("kill -PIPE $$").status.signal(), Some(13));
-    assert_eq!(madstack(&["run", "no-such-program"]).output().unwrap().status.code(), Some(127));
-    // A child of the program has our library too. Only that knows the simulated host.
-    says(run("rdma_client -s 192.0.2.1; exit 1"), "is simulated");
 }

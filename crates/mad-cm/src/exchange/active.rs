@@ -7,7 +7,7 @@ use mad_stats::DropReason;
 use mad_wire::cm::{
     CmMessage, Failover, IpHeader, MessageKind, PortSpace, Rej, RejReason, Rep, Req, Rtu, Subject,
 };
-use mad_wire::{CommId, Mad, Psn, TimeoutExp};
+use mad_wire::{CommId, Mad, Psn};
 
 use super::migrate::Migration;
 use super::{Handled, Seen};
@@ -16,8 +16,8 @@ use crate::memory::Late;
 use crate::outbox::{Outgoing, Schedule};
 use crate::private_data::{check_private_data, fill};
 use crate::{
-    Cm, Confirmation, Connect, Ece, End, Error, EventKind, PrivateData, QpType, Remote, Route,
-    Service, State, Timing, wire_path,
+    Cm, Confirmation, Connect, Ece, Error, EventKind, PrivateData, QpType, Remote, Route, Service,
+    State, wire_path,
 };
 
 /// A route, completed with what a request by IP address adds to it.
@@ -105,7 +105,7 @@ impl Cm {
             .set_flow_control(offer.flow_control)
             .set_srq(offer.srq && receives)
             .set_remote_cm_response_timeout(timing.exponent())
-            .set_local_cm_response_timeout(self.listeners_timeout(now, &primary.address, timing))
+            .set_local_cm_response_timeout(timing.exponent())
             .set_max_cm_retries(schedule.retries)
             .set_pkey(path.pkey)
             .set_path_mtu(path.mtu)
@@ -145,19 +145,6 @@ impl Cm {
         Ok(id)
     }
 
-    /// How long the listener is to wait for our answers.
-    ///
-    /// Linux repeats a lost REP only when this has passed. But it also gives up after 16 such waits,
-    /// which a pause of our host could outlast. So we shorten it only while messages are being lost.
-    fn listeners_timeout(&self, now: Instant, listener: &Address, timing: &Timing) -> TimeoutExp {
-        /// 268 ms, and so 4 s for all tries.
-        const SHORTEST: TimeoutExp = TimeoutExp::saturating(16);
-        let wait = self.outbox.wait_under_loss(now, listener);
-        let short = wait.filter(|_| timing.retries >= Schedule::MAX_RETRIES);
-        let short = short.map(|wait| TimeoutExp::at_least(wait).max(SHORTEST));
-        short.unwrap_or(TimeoutExp::MAX).min(timing.exponent())
-    }
-
     /// The source address and port of a connection that we asked for by IP address.
     pub fn source(&self, id: CommId) -> Option<SocketAddr> {
         match self.connections.get(id)?.role {
@@ -174,6 +161,10 @@ impl Cm {
         ece_options: u32,
     ) -> Handled {
         let (id, theirs) = (rep.remote_comm_id(), rep.local_comm_id());
+        if let Some(answer) = self.memory.recall(Late::StaleRep(id, theirs), None) {
+            self.outbox.reply_again(*from, answer);
+            return Ok(Seen::Before);
+        }
         let is_awaited = self.state(id) == Some(State::ReqSent);
         if !is_awaited && let Some(mut answer) = self.memory.recall(Late::Rep(id), None) {
             let rej = answer.body_mut::<Rej>();
@@ -198,7 +189,7 @@ impl Cm {
         if self.connections.with_remote_id(guid, rep.local_comm_id()).is_some() {
             return Err(DropReason::WrongState);
         }
-        let connection = self.connections.get_mut(id).ok_or(DropReason::UnknownConnection)?;
+        let connection = self.connections.get(id).ok_or(DropReason::UnknownConnection)?;
         let is_xrc = connection.transport == QpType::Xrc;
         let remote = Side {
             id: rep.local_comm_id(),
@@ -210,6 +201,11 @@ impl Cm {
             rnr_retry_count: rep.rnr_retry_count(),
             ece_vendor: rep.ece_vendor_id(),
         };
+        if self.close_stale(now, guid, remote.qpn) {
+            self.refuse_stale_rep(now, id, remote.id);
+            return Ok(Seen::First);
+        }
+        let connection = self.connections.get_mut(id).ok_or(DropReason::UnknownConnection)?;
         connection.remote = remote;
         connection.peer_gives_up = now + connection.peer_schedule.span();
         connection.remote_ack_delay = rep.target_ack_delay();
@@ -222,12 +218,6 @@ impl Cm {
         }
         self.outbox.on_answer(now, id);
         self.enter(now, id, State::RepReceived);
-
-        if self.close_stale(now, guid, remote.qpn) {
-            // Linux would go on repeating its REQ, which the listener has just been told to forget.
-            self.refuse(now, id, *Rej::new().set_reason(RejReason::STALE_CONNECTION), End::Stale);
-            return Ok(Seen::First);
-        }
         self.connections.index(id, &remote);
         let offer = Remote {
             flow_control: rep.flow_control(),
@@ -237,6 +227,24 @@ impl Cm {
         };
         self.emit(id, EventKind::Replied(offer));
         Ok(Seen::First)
+    }
+
+    /// Refuses a REP whose queue pair was in another connection, and goes on asking, as Linux does.
+    /// The listener forgets the request, and takes our next REQ for a new one.
+    fn refuse_stale_rep(&mut self, now: Instant, id: CommId, theirs: CommId) {
+        let Some(connection) = self.connections.get(id) else { return };
+        let rej = Rej::new()
+            .set_local_comm_id(id)
+            .set_remote_comm_id(theirs)
+            .set_message_rejected(Subject::REP)
+            .set_reason(RejReason::STALE_CONNECTION)
+            .to_mad();
+        // A second copy of that REP would pass, and open a connection to nobody.
+        let late = Late::StaleRep(id, theirs);
+        self.memory.keep(late, None, Some(&rej), now + connection.peer_schedule.span());
+        self.memory.save(late);
+        self.outbox.reply(connection.peer, rej);
+        self.outbox.repeat_now(now, id);
     }
 
     /// Sends the RTU, with up to 224 bytes of private data. The queue pair must be ready first.
@@ -250,6 +258,10 @@ impl Cm {
         let connection = self.connections.in_state(id, State::RepReceived)?;
         connection.private_data = private_data.into();
         self.outbox.reply(connection.peer, rtu_of(connection));
+        // A Linux listener would take over 4 s to ask for a lost one.
+        if self.outbox.is_lossy(now, &connection.peer) {
+            self.outbox.reply_again(connection.peer, rtu_of(connection));
+        }
         self.become_established(now, id, Confirmation::RtuSent);
         Ok(())
     }

@@ -6,7 +6,7 @@ use mad_wire::cm::{CmMessage, MessageKind, Rej, RejReason, Subject};
 
 use crate::connection::Role;
 use crate::memory::{Fingerprint, Late};
-use crate::{Cm, Confirmation, End, Event, EventKind, Silence, State};
+use crate::{Cm, Confirmation, End, Event, EventKind, ListenerId, Silence, State};
 
 impl Cm {
     /// The one place where a connection changes state. Leaving a state ends its timer, its
@@ -58,11 +58,20 @@ impl Cm {
 
     /// Returns the end of the connection's timewait, if it needs one.
     fn wind_up(&mut self, now: Instant, id: CommId, end: End, rej: Option<Rej>) -> Option<Instant> {
-        self.tell_closed(id, end);
         let connection = self.connections.get(id)?;
         let (state, remote) = (connection.state, connection.remote);
         let timewait_ends = now + connection.timewait();
-        self.remember(now, id, rej);
+        // If only our REP has failed, the requester may still be asking, and gets another chance.
+        let has_rep_failed = state == State::RepSent
+            && match &end {
+                End::TimedOut(silence) => !silence.by_deadline,
+                End::Rejected(rejection) => rejection.reason == RejReason::STALE_CONNECTION,
+                _ => false,
+            };
+        self.tell_closed(id, end);
+        if !has_rep_failed {
+            self.remember(now, id, rej);
+        }
         self.connections.unindex(id, &remote);
         self.enter(now, id, State::Timewait);
         // Before the REP, no queue pair can have sent anything.
@@ -75,7 +84,7 @@ impl Cm {
         let remote = connection.remote;
         let until = connection.peer_gives_up.max(now + connection.timewait());
         match (connection.role, rej) {
-            (Role::Passive { service_id, .. }, _) => {
+            (Role::Passive { service_id, listener }, _) => {
                 let answer = rej.map(|mut rej| {
                     rej.set_remote_comm_id(remote.id).set_message_rejected(Subject::REQ).to_mad()
                 });
@@ -84,6 +93,10 @@ impl Cm {
                 self.memory.keep(late, Some(fingerprint), answer.as_ref(), until);
                 if answer.is_some() {
                     self.memory.save(late);
+                    // A restored connection does not know its listener.
+                    if listener != ListenerId::default() {
+                        self.memory.attribute(late, listener);
+                    }
                 }
             }
             // A requester that never established leaves a listener waiting for the RTU.

@@ -144,13 +144,14 @@ impl Cm {
         if self.lookups.by_sender.contains_key(&inquiry.key()) {
             return Ok(Seen::Before);
         }
-        if let Some(answer) = self.memory.recall(inquiry.key(), Some(fingerprint)) {
-            self.outbox.reply_again(*from, answer);
-            return Ok(Seen::Before);
-        }
         let port = self.ports.get(&from.port).ok_or(DropReason::NoAgent)?;
         let wanted = (service_id, Serves::Lookups);
         let found = self.listeners.find(wanted, &request.private_data(), ingress, port);
+        let listener = found.as_ref().ok().map(|found| found.listener);
+        if let Some(answer) = self.memory.recall_for(listener, inquiry.key(), Some(fingerprint)) {
+            self.outbox.reply_again(*from, answer);
+            return Ok(Seen::Before);
+        }
         let admitted = match found {
             Ok(found) if !found.has_room => return Err(DropReason::BacklogFull),
             Ok(found) => self.fresh_id().map(|id| (id, found)).map_err(|_| SidrStatus::NO_QP),
@@ -158,7 +159,11 @@ impl Cm {
             Err(Mismatch::NotThisRequest) => Err(SidrStatus::REJECTED),
         };
         match admitted {
-            Err(status) => self.send_sidr_rep(now, &inquiry, SidrRep::new().set_status(status)),
+            Err(status) => {
+                self.send_sidr_rep(now, &inquiry, SidrRep::new().set_status(status));
+                // No listener has given this answer, so any that can take the lookup may.
+                self.memory.attribute(inquiry.key(), ListenerId::default());
+            }
             Ok((id, found)) => {
                 let (listener, ip, private_data) = (found.listener, found.ip, found.private_data);
                 self.lookups.by_id.insert(id, Pending::Received(inquiry, listener));
@@ -270,6 +275,9 @@ impl Cm {
             Some(Pending::Asked(_)) => self.outbox.stop(now, id),
             Some(Pending::Received(inquiry, listener)) => {
                 self.memory.save(inquiry.key());
+                if listener != ListenerId::default() {
+                    self.memory.attribute(inquiry.key(), listener);
+                }
                 self.lookups.by_sender.remove(&inquiry.key());
                 self.listeners.decided(listener);
                 self.timers.cancel(id);

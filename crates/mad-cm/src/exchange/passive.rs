@@ -14,7 +14,7 @@ use crate::outbox::{Outgoing, Schedule};
 use crate::private_data::fill;
 use crate::{
     Cm, Confirmation, Ece, Error, EventKind, Ingress, Offer, PrivateData, QpAttributes, QpPath,
-    QpType, Remote, Request, Serves, State, TimerProfile, wire_path,
+    QpType, Remote, Request, Serves, State, wire_path,
 };
 
 /// A REQ that has passed every check.
@@ -36,18 +36,6 @@ fn requester_schedule(req: &Req) -> Schedule {
     Schedule::new(req.remote_cm_response_timeout().duration() + round_trip, req.max_cm_retries())
 }
 
-/// How we repeat. A requester may name a short time for its own answers only to make Linux repeat
-/// sooner. Early repeats do that better, so with them we keep the patience that it has itself.
-fn listener_schedule(req: &Req, profile: TimerProfile) -> Schedule {
-    let timeout = match profile {
-        TimerProfile::Adaptive => {
-            req.local_cm_response_timeout().max(req.remote_cm_response_timeout())
-        }
-        TimerProfile::Linux => req.local_cm_response_timeout(),
-    };
-    Schedule::new(timeout.duration(), req.max_cm_retries())
-}
-
 impl Cm {
     pub(crate) fn on_req(
         &mut self,
@@ -61,16 +49,22 @@ impl Cm {
             match self.state(id) {
                 Some(State::ReqReceived) => self.ask_for_time(now, id),
                 // Linux waits for its own timer here. The duplicate shows that the REP was lost.
-                Some(State::RepSent) => self.outbox.repeat_now(now, id),
+                Some(State::RepSent) => self.outbox.begin_again(now, id),
                 _ => {}
             }
             return Ok(Seen::Before);
         }
-        if let Some(answer) = self.memory.recall(Late::Req(guid, theirs), fingerprint(req)) {
+        let port = self.ports.get(&from.port).ok_or(DropReason::NoAgent)?;
+        let wanted = (req.service_id(), Serves::Connections);
+        let found = self.listeners.find(wanted, &req.private_data(), ingress, port);
+        let listener = found.as_ref().ok().map(|found| found.listener);
+        if let Some(answer) =
+            self.memory.recall_for(listener, Late::Req(guid, theirs), fingerprint(req))
+        {
             self.outbox.reply_again(*from, answer);
             return Ok(Seen::Before);
         }
-        match self.admit(now, (from, ingress), req) {
+        match self.admit(now, from, req, found) {
             Ok(admitted) if admitted.found.has_room => {
                 self.deliver(now, from, req, ece_options, admitted)
             }
@@ -84,15 +78,13 @@ impl Cm {
     fn admit(
         &mut self,
         now: Instant,
-        (from, ingress): (&Address, Ingress),
+        from: &Address,
         req: &Req,
+        found: Result<Match, Mismatch>,
     ) -> Result<Admitted, RejReason> {
         if self.close_stale(now, req.local_ca_guid(), req.local_qpn()) {
             return Err(RejReason::STALE_CONNECTION);
         }
-        let port = self.ports.get(&from.port).ok_or(RejReason::INVALID_GID)?;
-        let wanted = (req.service_id(), Serves::Connections);
-        let found = self.listeners.find(wanted, &req.private_data(), ingress, port);
         if let Err(Mismatch::NoService) = found {
             return Err(RejReason::INVALID_SERVICE_ID);
         }
@@ -131,12 +123,10 @@ impl Cm {
             super::reject::set_info(&mut rej, &entry.gid.0);
         }
         let late = Late::Req(req.local_ca_guid(), req.local_comm_id());
-        self.memory.keep(
-            late,
-            fingerprint(req),
-            Some(&rej.to_mad()),
-            now + requester_schedule(req).span(),
-        );
+        // This is for copies that are on their way. The next try shows that the REJ was lost, and
+        // is judged anew, as in Linux: no program has seen the request, and the cause may have gone.
+        let until = now + requester_schedule(req).interval() / 2;
+        self.memory.keep(late, fingerprint(req), Some(&rej.to_mad()), until);
         self.outbox.reply(*from, rej.to_mad());
     }
 
@@ -177,7 +167,10 @@ impl Cm {
             migration: alternate.map(|(_, alternate)| Migration::with_alternate(alternate)),
             ack_delay: Default::default(),
             remote_ack_delay: Default::default(),
-            schedule: listener_schedule(req, self.config.timers),
+            schedule: Schedule::new(
+                req.local_cm_response_timeout().duration(),
+                req.max_cm_retries(),
+            ),
             peer_schedule: requester_schedule(req),
             peer_gives_up,
             began: now,

@@ -156,10 +156,9 @@ impl Outbox {
         self.fill_windows(now, peer);
     }
 
-    /// If the way to `peer` has lost a message of late: how long its answers may take.
-    pub(crate) fn wait_under_loss(&self, now: Instant, peer: &Address) -> Option<Duration> {
-        let responsiveness = &self.pacer.peers.find(peer)?.responsiveness;
-        responsiveness.is_lossy(now).then(|| responsiveness.wait(0))
+    /// Whether the way to `peer` has lost a message of late.
+    pub(crate) fn is_lossy(&self, now: Instant, peer: &Address) -> bool {
+        self.pacer.peers.find(peer).is_some_and(|peer| peer.responsiveness.is_lossy(now))
     }
 
     /// Sends any further repeats of the message that `id` waits on by another path.

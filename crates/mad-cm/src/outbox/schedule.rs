@@ -27,9 +27,20 @@ impl Schedule {
         Duration::from_nanos(self.nanos)
     }
 
+    /// The time from one try to the next. Linux takes 4.096 µs × 2⁸ for 1 ms, and so repeats 5%
+    /// sooner than the wire says. If we were exact, each outage would cost us more than it.
+    pub(crate) fn between_tries(self) -> Duration {
+        Duration::from_nanos(self.nanos / 16384 * 15625).max(Self::MIN_INTERVAL)
+    }
+
+    /// The time of all tries, as the wire names it.
+    pub(crate) fn total(self) -> Duration {
+        self.interval() * (u32::from(self.retries) + 1)
+    }
+
     /// How long a peer on this schedule may go on repeating, with room for its timers to be late.
     pub(crate) fn span(self) -> Duration {
-        let nominal = self.interval() * (u32::from(self.retries) + 1);
+        let nominal = self.total();
         (nominal + nominal / 8 + Duration::from_secs(1)).min(Self::MAX_SPAN)
     }
 }

@@ -1,7 +1,7 @@
 //! One message that awaits its answer, and when it next needs attention.
 //!
-//! Its *tries* follow the [`Schedule`], and decide when we give up. *Early repeats* come between
-//! the first two tries, and count for nothing in that.
+//! Its *tries* leave when Linux would send them, and decide when we give up. *Early repeats* come
+//! between them, and count for nothing in that.
 
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
@@ -32,8 +32,12 @@ pub(super) struct Unanswered {
     pub(super) since: Instant,
     pub(super) deadline: Instant,
     pub(super) place: WindowSlot,
+    /// That of `outgoing`, until an MRA stretches it.
+    pub(super) schedule: Schedule,
     pub(super) tries: u8,
     pub(super) early_repeats: u8,
+    /// The latest try that was followed by a copy which Linux would not have sent.
+    pub(super) hurried_try: Option<u8>,
     /// How often it has left, for any reason.
     pub(super) copies: u8,
     pub(super) first_sent: Instant,
@@ -60,8 +64,10 @@ impl Unanswered {
             since: now,
             deadline,
             place: WindowSlot::None,
+            schedule: outgoing.schedule,
             tries: 0,
             early_repeats: 0,
+            hurried_try: None,
             copies: 0,
             first_sent: now,
             last_sent: now,
@@ -77,6 +83,12 @@ impl Unanswered {
     /// A REP answers the peer, so it neither takes a place in a window nor waits behind requests.
     pub(super) fn is_request(&self) -> bool {
         self.outgoing.kind != MessageKind::Rep
+    }
+
+    /// We never give up before the time that the REQ or an MRA has named.
+    pub(super) fn promised_until(&self) -> Instant {
+        let by_req = self.first_sent + self.outgoing.schedule.total();
+        self.mra.map_or(by_req, |(_, asked_for)| by_req.max(asked_for))
     }
 
     /// Takes note of one more transmission.
@@ -129,7 +141,14 @@ impl Unanswered {
         let Self { outgoing, peer, place, tries, early_repeats, copies, serial, .. } = self;
         (outgoing, peer, place, tries, early_repeats, copies, serial).hash(state);
         (self.deadline - now, self.next_try - now, now - self.first_sent).hash(state);
-        (now - self.last_sent, self.first_serial, self.holds_until - now).hash(state);
+        (
+            now - self.last_sent,
+            self.schedule,
+            self.hurried_try,
+            self.first_serial,
+            self.holds_until - now,
+        )
+            .hash(state);
         (self.next_early.map(|at| at - now), self.mra.map(|(of, at)| (of, at - now))).hash(state);
     }
 }

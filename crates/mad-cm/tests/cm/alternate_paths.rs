@@ -174,7 +174,7 @@ fn an_mra_stretches_the_wait_for_an_apr() {
     let mad = mra.set_service_timeout(TimeoutExp::saturating(22)).to_mad();
     net.inject(&net.wire.last_packet(Kind::Rep), mad);
     net.wait(secs(20));
-    assert_eq!(net.wire.gaps(Kind::Lap), [exp(22) + exp(17)]);
+    assert_eq!(net.wire.gaps(Kind::Lap), [linux_exp(22) + linux_exp(17)]);
 }
 
 #[test]

@@ -266,19 +266,69 @@ fn a_stale_request_does_not_hurry_a_drep_past_the_user() {
 }
 
 #[test]
-fn a_stale_rep_fails_at_once_and_closes_the_old_connection() {
+fn a_stale_rep_closes_the_old_connection_and_the_request_is_made_again() {
+    for (mut net, wait) in [(Net::roce(), 0), (Net::fixed_roce(), 4608)] {
+        let (old, _) = net.established();
+        let same = Offer::new(net.attributes(A, old).rtr.dest_qpn);
+        net.hosts[B].restart(99, |_| {});
+        net.listen(B, service(B), 1);
+        let (a, first) = net.requested();
+        net.call(B, |cm, now| cm.accept(now, first, &same)).unwrap();
+        assert_eq!(net.wire.last::<Rej>().message_rejected(), Subject::REP);
+        net.wait(ms(wait));
+        assert!(net.wire.ladder().starts_with("B:REP A:REJ10 A:DREQ"));
+        assert!(net.story(A, old).starts_with("Closed(Stale)"));
+        assert!(net.story(B, first).starts_with("Requested, Closed(Rejected 10)"));
+
+        // A second copy of the REP must not open a connection to an ID that has gone.
+        assert_repeat(&mut net, Kind::Rep, "A:REJ10");
+        let second = net.hosts[B].newest();
+        net.call(B, |cm, now| cm.accept(now, second, &same)).unwrap();
+        net.establish(a);
+        assert_eq!(net.story(B, second), "Requested, Established(RtuReceived)");
+    }
+}
+
+#[test]
+fn a_requester_that_outlasts_the_reps_tries_gets_another_chance() {
+    let mut net = Net::fixed_roce();
+    net.wire.lose(Kind::Rep, ALL);
+    let (a, first) = net.replied();
+    net.wire.lose(Kind::Req, ALL);
+    net.wait(secs(69));
+    net.wire.heal();
+    net.wait(secs(1));
+    assert_eq!(net.story(B, first), "Requested, Closed(TimedOut REP), Released");
+    net.complete(a);
+}
+
+#[test]
+fn a_rep_that_gets_through_only_late_leaves_a_slow_requester_all_its_time() {
     let mut net = Net::roce();
-    let (old, _) = net.established();
-    let qpn = net.attributes(A, old).rtr.dest_qpn;
-    net.hosts[B].restart(99, |_| {});
-    net.listen(B, service(B), 1);
-    let (a, b) = net.requested();
-    net.call(B, |cm, now| cm.accept(now, b, &Offer::new(qpn))).unwrap();
-    assert_eq!(net.wire.ladder(), "B:REP A:REJ10 A:DREQ B:DREP");
-    assert_eq!(net.wire.last::<Rej>().message_rejected(), Subject::REP);
-    net.drain();
-    assert_eq!([old, a].map(|id| net.story(A, id)), ["Closed(Stale), Released"; 2]);
-    assert_eq!(net.story(B, b), "Requested, Closed(Rejected 10), Released");
+    net.wire.lose(Kind::Rep, ALL);
+    let (a, _) = net.replied();
+    net.wait(secs(62));
+    net.wire.heal();
+    net.wait(secs(30));
+    net.establish(a);
+    assert_eq!((net.hosts[B].arrivals.len(), net.hosts[B].established()), (1, 1));
+}
+
+#[test]
+fn a_lost_refusal_does_not_bind_a_listener_that_has_come_since() {
+    for was_listening in [true, false] {
+        let mut net = Net::idle(roce_ports, |config| config.timers = TimerProfile::Linux);
+        let old = was_listening.then(|| net.listen(B, service(B), 1));
+        net.wire.lose(Kind::Rej, 1);
+        let a = net.connect();
+        if let Some(old) = old {
+            net.abandon(B, net.hosts[B].newest());
+            net.hosts[B].cm.unlisten(old);
+        }
+        net.listen(B, service(B), 1);
+        net.wait(secs(5));
+        net.complete(a);
+    }
 }
 
 #[test]

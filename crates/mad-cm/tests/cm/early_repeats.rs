@@ -1,7 +1,5 @@
 //! The adaptive timers: what is repeated before its interval is over, and what is not.
 
-use std::collections::HashSet;
-
 use crate::harness::*;
 
 /// Both ends answer at once, and each message takes `one_way`. Each end has measured the other.
@@ -36,7 +34,7 @@ fn first_wait(net: &mut Net) -> Vec<Duration> {
 #[test]
 fn each_lost_message_costs_20_ms() {
     for (lost, ladder) in [
-        (Kind::Req, "A:REQ(lost) A:REQ B:REP A:RTU A:DREQ B:DREP"),
+        (Kind::Req, "A:REQ(lost) A:REQ B:REP A:RTU A:RTU A:DREQ B:DREP"),
         (Kind::Rtu, "A:REQ B:REP A:RTU(lost) B:REP A:RTU A:DREQ B:DREP"),
         (Kind::Dreq, "A:REQ B:REP A:RTU A:DREQ(lost) A:DREQ B:DREP"),
         (Kind::Drep, "A:REQ B:REP A:RTU A:DREQ B:DREP(lost) A:DREQ B:DREP"),
@@ -87,7 +85,7 @@ fn a_peer_that_has_become_slower_is_learnt_anew() {
         net.connect();
         net.wait(secs(1));
         let ladder = net.wire.ladder();
-        assert!(round < 5 || ladder == "A:REQ B:REP A:RTU", "{ladder}");
+        assert!(round < 5 || ladder == "A:REQ B:REP A:RTU A:RTU", "{ladder}");
     }
 }
 
@@ -110,10 +108,9 @@ fn a_dead_peer_gets_8_early_repeats_and_then_all_the_time_that_the_req_promises(
     net.run_out();
     let silence = net.hosts[A].silence(a);
     assert_eq!(silence.tries, 16 + 8);
-    let (interval, tries) = (exp(20) + exp(17), &net.wire.gaps(Kind::Req)[9..]);
-    assert!(tries.iter().all(|gap| (interval..=interval + interval / 16).contains(gap)));
-    assert_eq!(tries.iter().collect::<HashSet<_>>().len(), 14, "each has its own jitter");
-    assert!(silence.waited >= 16 * interval);
+    let (sent, gaps) = (|at: usize| net.wire.log[at].sent, net.wire.gaps(Kind::Req));
+    assert_eq!((sent(9) - sent(0), &gaps[9..]), (ms(4608), &[ms(4608); 14][..]), "as Linux tries");
+    assert_eq!(silence.waited, 16 * (exp(20) + exp(17)));
 }
 
 #[test]
@@ -149,11 +146,11 @@ fn a_lap_is_never_repeated_early_and_a_lookup_is() {
 }
 
 #[test]
-fn an_application_that_takes_30_s_costs_two_repeats() {
+fn an_application_that_takes_30_s_costs_three_repeats() {
     let mut net = Net::roce();
     let (a, _) = net.requested();
     net.wait(secs(30));
-    assert_eq!(net.wire.ladder(), "A:REQ B:MRA A:REQ B:MRA");
+    assert_eq!(net.wire.ladder(), "A:REQ B:MRA A:REQ B:MRA A:REQ B:MRA");
     net.complete(a);
 }
 
@@ -177,7 +174,7 @@ fn the_time_that_such_an_mra_asks_for_is_still_granted() {
     net.wire.lose(Kind::Req, ALL);
     net.run_out();
     assert_eq!(net.hosts[A].closed_at(a), net.wire.gaps(Kind::Req)[0] + exp(24) + exp(17));
-    assert_eq!(net.wire.all(Kind::Req).count(), 3);
+    assert_eq!(net.wire.all(Kind::Req).count(), 2 + 8);
 }
 
 #[test]
@@ -237,40 +234,22 @@ fn requests_that_are_lost_together_are_not_repeated_together() {
 }
 
 #[test]
-fn after_a_loss_the_listener_is_told_to_repeat_sooner_for_a_minute() {
-    let told = |net: &mut Net, retries| {
-        net.connect_with(|connect| connect.timing.retries = retries);
+fn after_a_loss_the_listener_keeps_its_patience_and_gets_each_rtu_twice_for_a_minute() {
+    let rtus = |net: &mut Net| {
+        net.wire.forget();
+        net.connect();
         let req: Req = net.wire.last();
-        [req.local_cm_response_timeout(), req.remote_cm_response_timeout()].map(TimeoutExp::get)
+        assert_eq!((req.local_cm_response_timeout().get(), req.max_cm_retries()), (20, 15));
+        net.wire.all(Kind::Rtu).count()
     };
     let mut net = acquainted(Duration::ZERO);
-    assert_eq!(told(&mut net, 15), [20, 20]);
+    assert_eq!(rtus(&mut net), 1);
     first_wait(&mut net);
-    assert_eq!(told(&mut net, 15), [16, 20]);
-    // With fewer tries it would give up within a moment.
-    assert_eq!(told(&mut net, 14), [20, 20]);
+    assert_eq!(rtus(&mut net), 2);
     net.wait(secs(57));
-    assert_eq!(told(&mut net, 15), [16, 20]);
+    assert_eq!(rtus(&mut net), 2);
     net.wait(secs(2));
-    assert_eq!(told(&mut net, 15), [20, 20]);
-
-    let mut net = Net::fixed_roce();
-    net.hosts[B].is_automatic = true;
-    net.wire.lose(Kind::Req, 1);
-    net.connect();
-    net.wait(secs(6));
-    assert_eq!(told(&mut net, 15), [20, 20]);
-}
-
-#[test]
-fn a_listener_of_ours_that_is_told_so_keeps_its_patience() {
-    let mut net = Net::roce();
-    net.wire.edit(|req: &mut Req| req.set_local_cm_response_timeout(TimeoutExp::saturating(16)));
-    net.wire.lose(Kind::Rtu, ALL);
-    let (a, b) = net.replied();
-    net.establish(a);
-    net.run_out();
-    assert!(net.hosts[B].closed_at(b) >= 16 * exp(20));
+    assert_eq!(rtus(&mut net), 1);
 }
 
 #[test]

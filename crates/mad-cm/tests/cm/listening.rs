@@ -236,3 +236,21 @@ fn only_a_link_local_address_is_given_the_interface_as_its_scope() {
         assert_eq!(local.to_string(), format!("{seen}:7471"));
     }
 }
+
+#[test]
+fn a_reusable_service_is_shared_with_its_like_and_serves_only_alone() {
+    let mut net = Net::idle(roce_ports, |_| {});
+    let mut hold = |serves| net.hosts[B].cm.listen(service(B), serves, 1).map(|(id, _)| id);
+    let [first, second] = [(); 2].map(|()| hold(Serves::Reusable).unwrap());
+    for serves in [Serves::Nothing, Serves::Connections, Serves::Lookups] {
+        assert_eq!(hold(serves), Err(Error::InUse(service(B))));
+    }
+    net.hosts[B].cm.start_serving(first, Serves::Connections, 1);
+    let a = net.connect();
+    assert_eq!(net.reason(a), RejReason::INVALID_SERVICE_ID);
+
+    net.hosts[B].cm.unlisten(second);
+    net.hosts[B].cm.start_serving(first, Serves::Connections, 1);
+    net.established();
+    assert!(net.hosts[B].cm.listen(service(B), Serves::Reusable, 1).is_err());
+}

@@ -20,25 +20,26 @@ fn busy_hosts(window: usize) -> Net {
 }
 
 /// Returns how many MADs overflowed a receive queue.
-fn storm_a_slow_listener(window: usize) -> usize {
+fn storm_a_slow_listener(window: usize, count: usize) -> usize {
     let mut net = busy_hosts(window);
     net.hosts[B].accept_time = ms(1);
-    net.connect_many((A, B), 10_000, Timing::default());
+    net.connect_many((A, B), count, Timing::default());
     net.run_out();
-    assert_eq!([A, B].map(|host| net.hosts[host].established()), [10_000; 2]);
-    assert_eq!(net.hosts[B].arrivals.len(), 10_000);
+    assert_eq!([A, B].map(|host| net.hosts[host].established()), [count; 2]);
+    assert_eq!(net.hosts[B].arrivals.len(), count);
     close_all(&mut net);
     net.wire.overflows
 }
 
 #[test]
 fn the_window_keeps_10_000_requests_from_overflowing_a_slow_listeners_queue() {
-    assert_eq!(storm_a_slow_listener(Config::default().window), 0);
+    assert_eq!(storm_a_slow_listener(Config::default().window, 10_000), 0);
 }
 
 #[test]
 fn without_a_window_they_overflow_it_and_still_connect_exactly_once() {
-    assert!(storm_a_slow_listener(usize::MAX) > 9000);
+    // Like Linux's, the tries then leave together, so each of the 16 gets only 512 through.
+    assert!(storm_a_slow_listener(usize::MAX, 16 * 512) > 7000);
 }
 
 #[test]

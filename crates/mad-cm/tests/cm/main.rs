@@ -4,6 +4,7 @@
 //! the kernel itself is the peer in the lab's tests.
 #![allow(unreachable_pub, reason = "the modules of a test binary have no outside")]
 
+mod against_linux;
 mod alternate_paths;
 mod attributes;
 mod bad_input;

@@ -2,16 +2,14 @@
 
 use crate::harness::*;
 
-/// The requester adds the round trip of a RoCE path to the timeout.
-const REQUESTER: Duration = Duration::from_nanos((4096 << 20) + (4096 << 17));
-const LISTENER: Duration = Duration::from_nanos(4096 << 20);
-const AFTER_MRA: Duration = Duration::from_nanos((4096 << 24) + (4096 << 17));
+/// As Linux has them. The requester adds the round trip of a RoCE path to the timeout.
+const REQUESTER: Duration = Duration::from_millis(4608);
+const LISTENER: Duration = Duration::from_millis(4096);
+const AFTER_MRA: Duration = Duration::from_millis(66_048);
 
 #[track_caller]
 fn assert_spaced(gaps: &[Duration], count: usize, interval: Duration) {
-    assert_eq!(gaps.len(), count);
-    let allowed = interval..=interval + interval / 16;
-    assert!(gaps.iter().all(|gap| allowed.contains(gap)), "{gaps:?} for {interval:?}");
+    assert_eq!(gaps, vec![interval; count]);
 }
 
 #[test]
@@ -26,7 +24,7 @@ fn a_req_is_sent_16_times_and_then_given_up_without_a_word() {
     assert_eq!(net.story(A, a), "Closed(TimedOut REQ), Released");
     let silence = net.hosts[A].silence(a);
     assert_eq!((silence.tries, silence.by_deadline, silence.acknowledged), (16, false, false));
-    assert_spaced(&[silence.waited], 1, 16 * REQUESTER);
+    assert_eq!(silence.waited, 16 * (exp(20) + exp(17)), "all that the REQ has promised");
     let counters = net.counters(A);
     let groups = [counters.cm_tx_msgs, counters.cm_tx_retries, counters.cm_timeouts];
     assert_eq!(groups.map(|group| group[Kind::Req]), [16, 15, 1]);
@@ -39,7 +37,7 @@ fn a_lost_req_is_repeated_by_the_callers_timer() {
     let a = net.connect_with(|connect| connect.timing.timeout = ms(10));
     net.wait(ms(40));
     // 10 ms rounds up to exponent 12, and the round trip counts for no more than that again.
-    assert_spaced(&net.wire.gaps(Kind::Req), 1, 2 * exp(12));
+    assert_spaced(&net.wire.gaps(Kind::Req), 1, 2 * linux_exp(12));
     net.complete(a);
 }
 
@@ -53,7 +51,7 @@ fn the_req_sets_the_listeners_timers_for_the_rep() {
     net.wire.lose(Kind::Rtu, ALL);
     net.establish(a);
     net.run_out();
-    assert_spaced(&net.wire.gaps(Kind::Rep), 3, exp(14));
+    assert_spaced(&net.wire.gaps(Kind::Rep), 3, linux_exp(14));
     assert_eq!(net.story(B, b), "Requested, Closed(TimedOut REP), Released");
     assert_eq!(net.counters(B).cm_timeouts[Kind::Rep], 1);
     assert_eq!(net.wire.all(Kind::Rej).count(), 0);
@@ -146,19 +144,35 @@ fn a_slow_requester_keeps_the_listener_waiting_with_mras() {
 }
 
 #[test]
-fn an_mra_stretches_one_wait_and_no_later_one() {
+fn an_mra_stretches_every_later_wait() {
     let mut net = Net::fixed_roce();
-    let (_, b) = net.requested();
+    net.requested();
     net.wait(secs(6));
-    net.wire.lose(Kind::Rep, ALL);
-    net.accept(b);
-    net.wait(secs(20));
-    net.replay(Kind::Mra);
     net.wire.lose(Kind::Req, ALL);
     net.drain();
-    let gaps = net.wire.gaps(Kind::Req);
-    assert_eq!(gaps[1], AFTER_MRA);
-    assert_spaced(&gaps[2..], 13, REQUESTER);
+    assert_spaced(&net.wire.gaps(Kind::Req)[1..], 14, AFTER_MRA);
+}
+
+#[test]
+fn a_stretched_try_that_is_lost_is_repeated_early() {
+    let mut net = Net::roce();
+    net.requested();
+    net.wait(secs(70));
+    net.wire.ladder();
+    net.wire.lose(Kind::Req, 1);
+    net.wait(secs(3));
+    assert_eq!(net.wire.ladder(), "A:REQ(lost) A:REQ B:MRA");
+}
+
+#[test]
+fn a_long_round_trip_counts_in_full_with_the_default_timeout() {
+    let mut net = Net::fixed_roce();
+    let (service, mut route) = net.target(A, B);
+    route.path.packet_lifetime = TimeoutExp::saturating(21);
+    net.wire.lose(Kind::Req, ALL);
+    net.try_connect(A, (service, route), |_| {}).unwrap();
+    net.drain();
+    assert_spaced(&net.wire.gaps(Kind::Req), 15, linux_exp(20) + 2 * linux_exp(21));
 }
 
 #[test]

@@ -54,6 +54,9 @@ impl Engine {
     /// Has a listener that served [`Serves::Nothing`] take requests.
     pub(super) fn start_serving(&mut self, key: Key, serves: Serves, backlog: usize) {
         if let Some(&Job::Listener(id, ..)) = self.jobs.get(&key) {
+            if let Some(held) = self.cm.shared_with(id) {
+                return self.end(key, Notice::Failed(mad_cm::Error::InUse(held).into()));
+            }
             self.cm.start_serving(id, serves, backlog);
             self.release_early_requests();
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use mad_wire::Mad;
 use umad_sys::{AgentId, Header, Readiness, Registration, Umad};
 
-use crate::Error;
+use crate::{CloseOnFork, Error};
 
 /// The methods of [`Umad`].
 pub(super) trait Device: fmt::Debug + Send + Sync {
@@ -32,33 +32,40 @@ pub(super) struct Kernel;
 
 impl Opener for Kernel {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Device>> {
-        Ok(Arc::new(Umad::open(path)?))
+        let umad = Umad::open(path)?;
+        Ok(Arc::new(Opened { _close_on_fork: umad.as_real_fd().map(CloseOnFork::new), umad }))
     }
 }
 
-impl Device for Umad {
+#[derive(Debug)]
+struct Opened {
+    _close_on_fork: Option<CloseOnFork>,
+    umad: Umad,
+}
+
+impl Device for Opened {
     fn as_real_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.as_real_fd()
+        self.umad.as_real_fd()
     }
 
     fn register(&self, registration: &Registration) -> io::Result<AgentId> {
-        self.register(registration)
+        self.umad.register(registration)
     }
 
     fn unregister(&self, agent: AgentId) -> io::Result<()> {
-        self.unregister(agent)
+        self.umad.unregister(agent)
     }
 
     fn write(&self, header: &Header, mad: &Mad) -> io::Result<()> {
-        self.write(header, mad.as_bytes())
+        self.umad.write(header, mad.as_bytes())
     }
 
     fn read(&self) -> io::Result<Option<(Header, Mad)>> {
-        Ok(self.read()?.map(|(header, bytes)| (header, zerocopy::transmute!(bytes))))
+        Ok(self.umad.read()?.map(|(header, bytes)| (header, zerocopy::transmute!(bytes))))
     }
 
     fn poll(&self, timeout: Duration) -> io::Result<Readiness> {
-        self.poll(timeout)
+        self.umad.poll(timeout)
     }
 }
 

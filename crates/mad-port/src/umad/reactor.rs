@@ -1,7 +1,7 @@
 //! The real clock, and the thread that waits for descriptors.
 
 use std::collections::VecDeque;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
@@ -18,7 +18,7 @@ use umad_sys::Readiness;
 
 use super::device::Device;
 use super::leader::{self, Leadership};
-use crate::{Driver, Scheduler};
+use crate::{CloseOnFork, Driver, Scheduler};
 
 /// Nothing can interrupt the preload's `poll`, so this is how late a wake can be there.
 const PRELOAD_WAIT: Duration = Duration::from_millis(10);
@@ -70,6 +70,7 @@ pub struct Reactor(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
+    _close_on_fork: [CloseOnFork; 3],
     epoch: std::time::Instant,
     epoll: Epoll,
     wake: EventFd,
@@ -85,6 +86,7 @@ struct Shared {
     event_loop: Mutex<Option<EventLoop>>,
     leadership: Leadership,
     own_thread: OnceLock<thread::ThreadId>,
+    to_join: Mutex<Option<thread::JoinHandle<()>>>,
     ready: Mutex<Ready>,
     has_named: AtomicBool,
     /// The one device of ibsim's preload, which epoll does not know.
@@ -121,6 +123,7 @@ impl Reactor {
         epoll.add(&wake, EpollEvent::new(edge, Token::WAKE.0))?;
         epoll.add(&timer, EpollEvent::new(edge, Token::TIMER.0))?;
         Ok(Self(Arc::new(Shared {
+            _close_on_fork: [epoll.0.as_fd(), wake.as_fd(), timer.as_fd()].map(CloseOnFork::new),
             epoch: std::time::Instant::now(),
             epoll,
             wake,
@@ -131,6 +134,7 @@ impl Reactor {
             event_loop: Mutex::default(),
             leadership: Leadership::default(),
             own_thread: OnceLock::new(),
+            to_join: Mutex::default(),
             ready: Mutex::default(),
             has_named: AtomicBool::new(false),
             preloaded: OnceLock::new(),
@@ -315,7 +319,14 @@ impl Scheduler for Reactor {
                 reactor.leadership().follow(&reactor);
             }
         };
-        thread::Builder::new().name("madstack".into()).spawn(run).map(drop)
+        *self.0.to_join.lock() = Some(thread::Builder::new().name("madstack".into()).spawn(run)?);
+        Ok(())
+    }
+
+    fn join(&self) {
+        let thread = self.0.to_join.lock().take();
+        // A panic has been printed already.
+        let _ = thread.map(thread::JoinHandle::join);
     }
 
     fn wake(&self) {
@@ -346,7 +357,6 @@ impl Scheduler for Reactor {
 #[cfg(test)]
 mod tests {
     use std::ops::ControlFlow;
-    use std::os::fd::AsFd;
     use std::os::unix::net::UnixStream;
     use std::sync::mpsc;
 

@@ -75,8 +75,9 @@ struct Report {
     closed: u64,
     /// Requests that were accepted, and never established.
     failures: u64,
-    counters: Counters,
-    tables: Tables,
+    /// Both are `None` if the daemon does not answer.
+    counters: Option<Counters>,
+    tables: Option<Tables>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -97,11 +98,12 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         stack.block_on(unless_interrupted(stack.sleep(args.linger)));
     }
 
-    (report.counters, report.tables) = (stack.stats().total(), stack.tables());
+    (report.counters, report.tables) = output::counters_and_tables(&stack).unzip();
     if args.json {
         output::json(&report)?;
     } else {
         let Report { closed, failures, counters, .. } = report;
+        let counters = output::or_unknown(counters.as_ref());
         output::text(format_args!("closed {closed} failures {failures}\n{counters}"))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use mad_agent::Namespace;
-use mad_cm::{End, Serves, Summary};
+use mad_cm::{End, Summary};
 use mad_engine::protocol::{self, Answer, Cursor, Failure, Party, Question, Status};
 use mad_engine::{Cause, Handle, Key, SessionId};
 
@@ -105,7 +105,7 @@ impl Hub {
             (uid, pid, (!namespace.is_own()).then_some(namespace.0));
         entry.age = about.age();
         let (state, local, remote) = match &about.kind {
-            Kind::Listener { service, serves: Serves::Nothing, .. } => {
+            Kind::Listener { service, serves, .. } if !serves.is_anything() => {
                 ("BOUND", Some(*service), None)
             }
             Kind::Listener { service, .. } => ("LISTEN", Some(*service), None),

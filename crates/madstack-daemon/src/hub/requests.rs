@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use mad_cm::{End, Serves};
+use mad_cm::End;
 use mad_engine::protocol::{Request, Response};
 use mad_engine::{Cause, Decision, Key, Notice, Phase, SessionId};
 
@@ -36,7 +36,7 @@ impl Hub {
             Request::FindRoute { handle, .. } => self.open(key(handle), Kind::Route, |_| Ok(()))?,
             Request::StartServing { handle, serves: wanted, backlog: asked } => {
                 match self.change(key(handle)).map(|entry| &mut entry.kind) {
-                    Some(Kind::Listener { serves: serves @ Serves::Nothing, backlog, .. }) => {
+                    Some(Kind::Listener { serves, backlog, .. }) if !serves.is_anything() => {
                         (*serves, *backlog, *asked) = (*wanted, *asked, most_backlog.min(*asked));
                         true
                     }

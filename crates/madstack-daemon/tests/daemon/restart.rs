@@ -108,6 +108,21 @@ fn without_the_journal_listeners_return_and_connections_are_told() {
 }
 
 #[test]
+fn the_figures_of_a_daemon_that_does_not_answer_are_not_zero() {
+    let mut bench = Bench::new();
+    let client = bench.client();
+    let _open = connect(&client, &client.listen(own(7000)).unwrap(), 10);
+    let sent = client.stats().total().cm_tx_msgs.total();
+    bench.stop();
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(client.try_tables().is_err()));
+        scope.spawn(|| assert!(client.try_stats().is_err()));
+        scope.spawn(|| assert_eq!(client.tables(), madstack::Tables::UNKNOWN));
+        assert!(sent >= 3 && client.stats().total().cm_tx_msgs.total() == sent);
+    });
+}
+
+#[test]
 fn a_new_client_waits_for_the_successor_and_never_takes_the_port() {
     let mut bench = Bench::new();
     let old = bench.client();

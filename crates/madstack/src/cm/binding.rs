@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 
 use mad_cm::{Serves, Service};
-use mad_engine::Cause;
 use mad_engine::protocol::{Answer, Question};
 use mad_wire::cm::PortSpace;
 
 use super::lookup::LookupListener;
 use super::passive::Listener;
 use super::queue::Queue;
+use crate::owned_handle::next_or_cause;
 use crate::{Error, Result, Returned, Stack};
 
 impl Stack {
@@ -20,7 +20,19 @@ impl Stack {
     ///
     /// As for [`Self::listen`].
     pub fn bind(&self, service: impl Into<Service>) -> Result<Binding> {
-        Queue::open(self, service.into(), Serves::Nothing, 1).map(Binding)
+        self.bind_as(service.into(), false)
+    }
+
+    /// Like [`Self::bind`]. If it `is_reusable`, others that say so too may hold the service, and
+    /// listening fails and frees it unless they have gone by then.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn bind_as(&self, service: Service, is_reusable: bool) -> Result<Binding> {
+        let is_reusable =
+            is_reusable && self.0.with(|it| it.session.as_ref().is_none_or(|it| it.revision > 0));
+        let serves = if is_reusable { Serves::Reusable } else { Serves::Nothing };
+        Ok(Binding { queue: Queue::open(self, service, serves, 1)?, is_reusable })
     }
 
     /// The next ephemeral ports in turn, to [connect from](crate::Target::with_source). They are not
@@ -43,17 +55,20 @@ impl Stack {
 /// A service that nobody else can take.
 #[derive(Debug)]
 #[must_use = "dropping this frees the service"]
-pub struct Binding(Queue);
+pub struct Binding {
+    queue: Queue,
+    is_reusable: bool,
+}
 
 impl Binding {
     /// The service, with the port that was chosen in place of port 0.
     pub fn service(&self) -> Service {
-        self.0.service
+        self.queue.service
     }
 
     /// Its address and port, if it has them.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.0.service.socket_addr()
+        self.queue.service.socket_addr()
     }
 
     /// Listens for connections, as [`Stack::listen_with_backlog`] does.
@@ -67,10 +82,13 @@ impl Binding {
     }
 
     fn start(self, serves: Serves, backlog: usize) -> Result<Queue, Returned<Self>> {
-        if self.0.owned.mailbox.lock().is_over {
-            let error = Error::new(format_args!("listen on {}", self.0.service), Cause::Closed);
-            return Err(Returned { error, handle: self });
+        let queue = self.queue.start(serves, backlog);
+        if self.is_reusable {
+            queue.owned.stack.sync();
         }
-        Ok(self.0.start(serves, backlog))
+        let refusal = next_or_cause(&mut queue.owned.mailbox.lock(), |_| false);
+        let Some(Err(cause)) = refusal else { return Ok(queue) };
+        let error = Error::new(format_args!("listen on {}", queue.service), cause);
+        Err(Returned { error, handle: Self { queue, ..self } })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mad_agent::Path;
 use mad_cm::{Confirmation, End, PathProposal, QpAttributes, QpPath, Remote};
 use mad_engine::{Cause, Decision, Handle, Notice, Terms};
-use mad_wire::cm::AprStatus;
+use mad_wire::cm::{AprStatus, RejReason};
 
 use crate::mailbox::Mailbox;
 use crate::owned_handle::{OwnedHandle, cause_in, next_or_cause};
@@ -160,6 +160,17 @@ impl Notifier {
     /// "Communication established": a packet came before the RTU, and stands in for it.
     pub fn established(&self) {
         self.stack.decide(self.handle, &self.mailbox, Decision::NotifyEstablished);
+    }
+
+    /// Takes an accept back, with up to 148 bytes of private data.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn reject(&self, reason: RejReason, private_data: &[u8]) -> Result<(), Cause> {
+        let decision = Decision::Reject(reason, private_data.into());
+        decision.check()?;
+        self.stack.decide(self.handle, &self.mailbox, decision);
+        Ok(())
     }
 
     /// "Path migrated": the alternate path is now the primary one, for CM messages too.

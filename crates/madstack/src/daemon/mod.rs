@@ -52,7 +52,7 @@ impl Stack {
         }
         let stack = Self(Arc::new(Backend::with_session(session, config.clone())?));
         // The answer follows the welcome.
-        stack.ask(Question::Sync)?;
+        stack.ask(Question::Sync).inspect_err(|_| stack.0.stop())?;
         let wanted = config.cm.mode;
         match stack.0.with(|it| it.session.as_ref().map(|session| session.class)) {
             Some(class) if wanted.is_beside_kernel() && wanted.class() != class => {
@@ -65,6 +65,15 @@ impl Stack {
             }
             _ => Ok(Some(stack)),
         }
+    }
+
+    /// Blocks until the daemon, if there is one, has taken all requests or has had its time.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn sync(&self) {
+        // What waits for a daemon that is away fails by itself.
+        let _ = self.daemon().map(|_| self.ask(Question::Sync));
     }
 
     /// Blocks until the daemon answers, or has had its time.

@@ -206,6 +206,7 @@ impl Session {
             } => {
                 (self.token, self.class, self.revision) = (Some(session), class, revision);
                 self.away_since = None;
+                self.note_missed_failovers(&ports);
                 self.set_ports(ports);
                 if let (Some(socket), REVISION) = (&mut self.socket, revision) {
                     socket.encoding = Encoding::Compact;
@@ -235,6 +236,20 @@ impl Session {
                 }
             }
         }
+    }
+
+    /// While no daemon watched, an interface may have got another hardware address.
+    fn note_missed_failovers(&mut self, ports: &[PortStatus]) {
+        let before = || self.ports.iter().flat_map(|status| &status.port.interfaces);
+        let now = ports.iter().flat_map(|status| &status.port.interfaces);
+        let changed = now.filter(|new| {
+            before()
+                .any(|old| old.index == new.index && old.hardware_address != new.hardware_address)
+        });
+        self.host_events.extend(changed.map(|it| HostEvent::Failover {
+            interface: it.index,
+            hardware_address: it.hardware_address.clone(),
+        }));
     }
 
     fn set_ports(&mut self, ports: Vec<PortStatus>) {

@@ -8,7 +8,7 @@ use mad_engine::Decision;
 use mad_engine::protocol::{
     Decoder, Encoding, FramedSocket, Request, Response, RuntimeDir, encode,
 };
-use mad_port::{NamespaceSockets, Reactor};
+use mad_port::{CloseOnFork, NamespaceSockets, Reactor};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr,
 };
@@ -19,6 +19,7 @@ const BATCH_SIZE: usize = 16 << 10;
 /// It never waits. While it lives, its reactor gives turns for it.
 #[derive(Debug)]
 pub(super) struct Socket {
+    _close_on_fork: CloseOnFork,
     framed: FramedSocket,
     reactor: Reactor,
     pub(super) encoding: Encoding,
@@ -53,6 +54,7 @@ impl Socket {
             send(&[ControlMessage::ScmRights(&passed.collect::<Vec<_>>())]).or_else(|_| send(&[]));
         reactor.watch_socket(fd.as_fd(), false)?;
         Ok(Self {
+            _close_on_fork: CloseOnFork::new(&fd),
             framed: FramedSocket::new(fd.into(), Decoder::for_responses()),
             reactor: reactor.clone(),
             encoding: Encoding::Named,

@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, FutureExt, select};
 use mad_cm_check::invariants::{Invariant, Terms, Verdict};
-use madstack::{Connect, Connection, Error, Incoming, Offer, Qpn, RejReason, Remote};
+use madstack::{Cause, Connect, Connection, Error, Incoming, Offer, Qpn, RejReason, Remote};
 
 use crate::ESTABLISHED;
 use crate::cluster::{Cluster, PORT, Process};
@@ -107,7 +107,12 @@ impl Cluster {
         self.last_end.update(|end| end + 1);
         let end = self.last_end.get();
         let offer = self.offer(&us, end);
-        let connection = match self.await_fickly(incoming.accept(offer.clone()).unwrap()).await {
+        let accepted = incoming.accept(offer.clone()).unwrap().inspect(|outcome| {
+            if let Err(Cause::Ended(end)) = outcome.as_ref().map_err(Error::kind) {
+                us.arrivals.borrow_mut().ended(request, end);
+            }
+        });
+        let connection = match self.await_fickly(accepted).await {
             Ok(connection) => connection,
             Err(outcome) => return self.ended(request, "listener", outcome),
         };

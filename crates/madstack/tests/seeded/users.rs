@@ -64,7 +64,10 @@ impl Run {
             {
                 let data = &incoming.request().remote.private_data;
                 let request = u32::from_le_bytes(*data.first_chunk().unwrap()) - 1;
-                let is_repeat = self.peers(request as usize).any(|peer| peer.process == process);
+                // Only a request whose REP has failed may come again.
+                let has_failed = |it: &Side| it.has_accepted && it.established.is_none();
+                let is_repeat = (self.peers(request as usize))
+                    .any(|peer| peer.process == process && !has_failed(peer));
                 assert!(!is_repeat, "request {request} reached its listener twice");
                 let side = self.add_side(request, process, true);
                 self.sides[side].handle = Some(Handle::Asked(incoming));

@@ -3,6 +3,8 @@
 //! Its memory is `malloc`'s, since programs build and change such structs themselves.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 use std::{mem, ptr, slice};
 
 use libc::socklen_t;
@@ -11,12 +13,17 @@ use madstack_verbs::sys::*;
 
 use super::id::{OPTION_IB, OPTION_IB_PATH};
 use super::{CmId, SockAddr, guard, made};
-use crate::cm::{EventKind, State};
-use crate::errors::{Result, no_af_ib, require};
+use crate::cm::{Event, EventKind};
+use crate::errors::{Errno, Result, no_af_ib, require};
 
 const PASSIVE: c_int = 1;
 const NUMERIC_HOST: c_int = 2;
 const FAMILY: c_int = 8;
+const BY_SA: c_int = 0x10;
+const BY_DNS: c_int = 0x20;
+
+/// The timeout of each step of `rdma_create_ep`, as in the original.
+const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -57,7 +64,12 @@ impl AddrInfo {
         let is_named = !node.is_null() || !service.is_null();
         require(is_named || hints.is_some())?;
         let wanted = hints.copied().unwrap_or_else(Self::empty);
-        if wanted.family == libc::AF_IB && wanted.flags & FAMILY != 0 {
+        let is_by_sa = wanted.flags & BY_SA != 0;
+        if is_by_sa && (!node.is_null() || wanted.flags & BY_DNS != 0) {
+            return Err(Errno::ENOTSUP);
+        }
+        // The subnet administrator's service records give addresses of that family.
+        if is_by_sa || (wanted.family == libc::AF_IB && wanted.flags & FAMILY != 0) {
             return Err(no_af_ib());
         }
         let Self { flags, family, qp_type, port_space, .. } = wanted;
@@ -174,10 +186,10 @@ impl AddrInfo {
     ) -> Result {
         CmId::call(Some(id), |id| {
             let source = if self.src_len == 0 { None } else { self.src_addr.read_if_any()? };
-            id.resolve_address(source, self.dst_addr.read()?)
+            id.resolve_address(source, self.dst_addr.read()?, ENDPOINT_TIMEOUT)
         })?;
         CmId::call(Some(id), |id| match self.route_len {
-            0 => id.with(State::resolve_route),
+            0 => id.with(|state| state.resolve_route(ENDPOINT_TIMEOUT)),
             length => {
                 // SAFETY: the route is as long as its length says.
                 let paths = unsafe { slice::from_raw_parts(self.route.cast(), length) };
@@ -191,6 +203,42 @@ impl AddrInfo {
 }
 
 impl CmId {
+    /// Looks a name up within the call, as the original does, and reports the outcome by an event.
+    ///
+    /// # Safety
+    ///
+    /// `node` and `service` are null or C strings.
+    pub(crate) unsafe fn resolve_addrinfo(
+        &self,
+        node: *const c_char,
+        service: *const c_char,
+        hints: Option<&AddrInfo>,
+    ) -> Result {
+        if !self.addrinfo.load(Ordering::Acquire).is_null() {
+            return Err(Errno::EBUSY);
+        }
+        let failure = |errno| Event::failure(EventKind::AddrinfoError, errno);
+        // SAFETY: the caller vouches for the strings, and a list that is replaced was never given out.
+        let event = unsafe {
+            match AddrInfo::get(node, service, hints)? {
+                Ok(found) => {
+                    AddrInfo::free(self.addrinfo.swap(found, Ordering::AcqRel));
+                    Event::plain(EventKind::AddrinfoResolved)
+                }
+                Err(libc::EAI_AGAIN) => failure(Errno::ETIMEDOUT),
+                Err(libc::EAI_MEMORY) => failure(Errno::ENOMEM),
+                Err(_) => failure(Errno::ENOENT),
+            }
+        };
+        self.raise(event)
+    }
+
+    /// Hands over what [`Self::resolve_addrinfo`] has found.
+    pub(crate) fn take_addrinfo(&self) -> Result<*mut AddrInfo> {
+        let found = self.addrinfo.swap(ptr::null_mut(), Ordering::AcqRel);
+        if found.is_null() { Err(Errno::ENOENT) } else { Ok(found) }
+    }
+
     /// The next request to a synchronous listener. It waits outside any [`guard`].
     pub(crate) fn next_request(&self) -> Result<*mut Self> {
         require(self.is_synchronous())?;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::Mutex;
 
-use super::{CmEvent, Process, guard};
+use super::{CmEvent, HostRef, Process, guard};
 use crate::cm::{Channel, Readiness};
 use crate::errors::{Errno, Result};
 
@@ -25,6 +26,8 @@ pub(crate) struct EventChannel {
     fd: c_int,
     // The program sees nothing from here on.
     pub(super) core: Arc<Channel>,
+    /// `None` once it is destroyed.
+    host: Mutex<Option<HostRef>>,
 }
 
 impl Readiness for EventFd {
@@ -51,10 +54,14 @@ impl Readiness for EventFd {
 
 impl EventChannel {
     pub(crate) fn create() -> Result<*mut Self> {
-        let host = Process::current().host()?;
+        Self::create_on(Process::current().host()?)
+    }
+
+    pub(super) fn create_on(host: HostRef) -> Result<*mut Self> {
         let descriptor = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        let (fd, core) = (descriptor.as_raw_fd(), Channel::new(host, Arc::new(descriptor)));
-        Ok(Box::into_raw(Box::new(Self { fd, core })))
+        let fd = descriptor.as_raw_fd();
+        let core = Channel::new(Arc::clone(&host), Arc::new(descriptor));
+        Ok(Box::into_raw(Box::new(Self { fd, core, host: Some(host).into() })))
     }
 
     /// Programs such as `rping` destroy a channel while a thread of theirs is on its way back into
@@ -66,12 +73,13 @@ impl EventChannel {
     pub(crate) unsafe fn destroy(channel: *mut Self) {
         // SAFETY: the caller vouches for it.
         let channel = unsafe { Box::from_raw(channel) };
-        if Process::check_owner(channel.core.host).is_err() {
+        if Process::check_owner(&channel.core.host).is_err() {
             // SAFETY: this is the child's copy of the descriptor, and its owner is never dropped.
             unsafe { libc::close(Box::leak(channel).fd) };
             return;
         }
         channel.core.close();
+        drop(channel.host.lock().take());
         let mut retired = Process::current().retired.lock();
         retired.truncate(RETIRED);
         retired.push_front(channel);
@@ -82,7 +90,7 @@ impl EventChannel {
         let mut count = 0u64;
         loop {
             let (event, is_closed) = guard(|| {
-                Process::check_owner(self.core.host)?;
+                Process::check_owner(&self.core.host)?;
                 let mut taken = std::iter::from_fn(|| self.core.take(std::mem::take(&mut count)));
                 let event = taken.find_map(|(id, event)| CmEvent::present(id, event));
                 Ok((event, event.is_none() && self.core.is_closed()))

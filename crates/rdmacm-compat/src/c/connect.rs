@@ -8,7 +8,7 @@ use madstack::{Ece, Offer, PortSpace, Qpn, Remote};
 use madstack_verbs::Transition;
 use madstack_verbs::sys::*;
 
-use super::{CmId, done, guard};
+use super::{CmId, done};
 use crate::cm::{EventKind, Parameters, State};
 use crate::errors::{Errno, Result, require};
 
@@ -131,14 +131,19 @@ impl CmId {
     pub(crate) fn accept(&self, given: Option<&ConnParam>) -> Result {
         // Once an ordinary ID has accepted, another thread may destroy it.
         let must_wait = self.is_synchronous() && !self.is_datagram();
-        guard(|| {
+        self.enter(|_| {
             let vendor = self.remote_ece.get().vendor_id;
             let parameters = self.parameters(given, self.asked_depths.get(), vendor)?;
             if !self.is_datagram() {
                 self.ready_qp(Some(&parameters.offer))?;
             }
             let accepted = self.with(|state| state.accept(parameters));
-            accepted.or_else(|errno| self.stop_qp().and(Err(errno)))
+            accepted.or_else(|errno| self.stop_qp().and(Err(errno)))?;
+            if self.is_synchronous() && self.is_datagram() {
+                // No other event comes, and the listener cannot be destroyed while this one is held.
+                self.release_event();
+            }
+            Ok(())
         })?;
         if must_wait { self.complete() } else { Ok(()) }
     }

@@ -29,6 +29,7 @@ pub(crate) struct CmEvent {
 union Param {
     conn: ConnParam,
     ud: UdParam,
+    arg: u64,
 }
 
 /// `struct rdma_ud_param`, which begins as [`ConnParam`] does.
@@ -92,6 +93,7 @@ impl CmEvent {
                     Err(errno) => self.fail(EventKind::ConnectError, errno),
                 }
             }
+            Detail::User(arg) => self.param.arg = arg,
             Detail::Refusal(data) => self.set_private_data(&data),
             Detail::Found(to, data) => {
                 self.set_destination(&to);

@@ -5,6 +5,8 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::net::SocketAddr;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::Duration;
 
 use madstack::wire::sa::PathRecord;
 use madstack::{PortSpace, QpType};
@@ -12,8 +14,8 @@ use madstack_verbs::sys::*;
 
 use super::device::Device;
 use super::route::{PRIMARY_PATH, PathRec, Route};
-use super::{CmEvent, EventChannel, Process, guard};
-use crate::cm::{Channel, EventKind, Host, Id, Kind, Request, State};
+use super::{AddrInfo, CmEvent, EventChannel, HostRef, Process, guard};
+use crate::cm::{Channel, Event, EventKind, Host, Id, Kind, Request, State};
 use crate::errors::{Errno, Result, require};
 
 #[repr(C)]
@@ -36,7 +38,7 @@ pub(crate) struct CmId {
 
     // The program sees nothing from here on.
     core: Arc<Id>,
-    host: &'static Host,
+    host: HostRef,
     /// Then the channel is its own, and each call waits for its event.
     is_synchronous: Cell<bool>,
     pub(super) device: Cell<Option<&'static Device>>,
@@ -47,6 +49,8 @@ pub(crate) struct CmId {
     pub(super) remote_ece: Cell<ibv_ece>,
     /// The queue pair that each request to a listening endpoint gets.
     pub(super) qp_for_requests: Cell<Option<ibv_qp_init_attr>>,
+    /// What `rdma_resolve_addrinfo` has found, until the program fetches it.
+    pub(super) addrinfo: AtomicPtr<AddrInfo>,
 }
 
 impl CmId {
@@ -72,7 +76,7 @@ impl CmId {
         let usual = if kind == Kind::Datagram { IBV_QPT_UD } else { IBV_QPT_RC };
         // As in Linux, it belongs to the network namespace of the thread that makes it.
         let host = Process::current().host()?;
-        Self::on(host, channel, context, (ps, qp_type.unwrap_or(usual)), |channel| {
+        Self::on(host, channel, context, (ps, qp_type.unwrap_or(usual)), |host, channel| {
             Id::new(host, channel, space, kind)
         })
     }
@@ -81,24 +85,24 @@ impl CmId {
     pub(super) fn adopt(&self, request: Request) -> Result<*mut Self> {
         let channel = Some(self.channel()).filter(|_| !self.is_synchronous.get());
         let child = Self::on(
-            self.host,
+            self.host.clone(),
             channel,
             self.context.get(),
             (self.ps, self.qp_type.get()),
-            |channel| self.core.adopt(request, channel),
+            |_, channel| self.core.adopt(request, channel),
         );
         self.core.with(State::make_room);
         child
     }
 
     fn on(
-        host: &'static Host,
+        host: HostRef,
         channel: Option<&EventChannel>,
         context: *mut c_void,
         (ps, qp_type): (c_uint, c_uint),
-        make_core: impl FnOnce(&Arc<Channel>) -> Arc<Id>,
+        make_core: impl FnOnce(&Arc<Host>, &Arc<Channel>) -> Arc<Id>,
     ) -> Result<*mut Self> {
-        let (is_synchronous, channel) = (channel.is_none(), given_or_new(channel)?);
+        let (is_synchronous, channel) = (channel.is_none(), given_or_new(channel, &host)?);
         let id = Box::into_raw(Box::new(Self {
             verbs: Cell::default(),
             channel: Cell::new(ptr::from_ref(channel).cast_mut()),
@@ -115,7 +119,7 @@ impl CmId {
             srq: Cell::default(),
             pd: Cell::default(),
             qp_type: Cell::new(qp_type),
-            core: make_core(&channel.core),
+            core: make_core(&host, &channel.core),
             host,
             is_synchronous: Cell::new(is_synchronous),
             device: Cell::new(None),
@@ -124,10 +128,22 @@ impl CmId {
             local_ece: Cell::default(),
             remote_ece: Cell::default(),
             qp_for_requests: Cell::new(None),
+            addrinfo: AtomicPtr::default(),
         }));
         // SAFETY: it was just made.
         unsafe { (&*id).core.owner.get_or_init(|| id.expose_provenance()) };
         Ok(id)
+    }
+
+    /// Runs a call of the program. That may raise an event, upon which another thread may destroy the
+    /// ID at once. So [`Self::destroy`] waits for the call, and nothing may use the ID after it.
+    pub(crate) fn enter(&self, work: impl FnOnce(&Self) -> Result) -> Result {
+        guard(|| {
+            Process::check_owner(&self.host)?;
+            let core = Arc::clone(&self.core);
+            let _call = core.calls.read();
+            work(self)
+        })
     }
 
     /// Closes it, waits until the program has acknowledged its events, and frees it.
@@ -136,12 +152,16 @@ impl CmId {
     ///
     /// `id` is a live ID, and is destroyed once.
     pub(crate) unsafe fn destroy(id: *mut Self) -> Result {
-        // SAFETY: the caller vouches for it. With its last event, the last other use has ended.
+        // SAFETY: the caller vouches for it. With its last call and event, all other use has ended.
         let id = unsafe {
-            Process::check_owner((*id).host)?;
+            Process::check_owner(&(*id).host)?;
+            drop((&*id).core.calls.write());
             (*id).core.close();
             (*id).release_event();
             (*id).core.wait_for_acknowledgements();
+            // A thread that had yet to acknowledge its event may have made a call since.
+            drop((&*id).core.calls.write());
+            AddrInfo::free((*id).addrinfo.load(Ordering::Acquire));
             Box::from_raw(id)
         };
         if id.is_synchronous.get() {
@@ -153,9 +173,9 @@ impl CmId {
 
     /// With no channel, the ID becomes synchronous.
     pub(crate) fn migrate(&self, to: Option<&EventChannel>) -> Result {
-        Process::check_owner(self.host)?;
+        Process::check_owner(&self.host)?;
         require(to.is_some() || !self.is_synchronous.get())?;
-        let (is_synchronous, to) = (to.is_none(), given_or_new(to)?);
+        let (is_synchronous, to) = (to.is_none(), given_or_new(to, &self.host)?);
         if ptr::eq(to, self.channel()) && self.is_synchronous.get() {
             return Ok(());
         }
@@ -164,7 +184,7 @@ impl CmId {
         if was_synchronous {
             self.release_event();
         }
-        self.core.migrate(&to.core);
+        self.core.migrate(&Arc::clone(&to.core));
         if was_synchronous {
             // SAFETY: the channel was this ID's own.
             unsafe { EventChannel::destroy(from) };
@@ -173,8 +193,15 @@ impl CmId {
     }
 
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        Process::check_owner(self.host)?;
+        Process::check_owner(&self.host)?;
         self.core.with(work)
+    }
+
+    pub(crate) fn raise(&self, event: Event) -> Result {
+        self.with(|state| {
+            state.raise(event);
+            Ok(())
+        })
     }
 
     pub(super) fn channel(&self) -> &EventChannel {
@@ -197,7 +224,7 @@ impl CmId {
         let id = id.ok_or(Errno::EINVAL)?;
         // Once the work has begun, another thread may take its event and destroy the ID.
         let must_wait = id.is_synchronous.get();
-        guard(|| work(id))?;
+        id.enter(work)?;
         if must_wait { id.complete() } else { Ok(()) }
     }
 
@@ -220,7 +247,7 @@ impl CmId {
         let ends = self.with(|state| Ok(state.ends))?;
         self.route.show(&ends);
         let Some(attachment) = ends.attachment else { return Ok(()) };
-        if let Some(device) = Process::current().devices.of(attachment.port, &self.host.stack)?
+        if let Some(device) = Process::current().devices.of(attachment.port, &self.host.stack())?
             && self.verbs.get() != device.context
         {
             self.pd.set(device.default_pd()?);
@@ -254,10 +281,11 @@ impl CmId {
         &self,
         source: Option<SocketAddr>,
         destination: SocketAddr,
+        timeout: Duration,
     ) -> Result {
         self.with(|state| {
             // Under the lock, since another thread may take the event at once.
-            state.resolve_address(source, destination)?;
+            state.resolve_address(source, destination, timeout)?;
             self.route.show_destination(destination);
             Ok(())
         })
@@ -299,10 +327,10 @@ fn primary_path(paths: &[u8]) -> Result<PathRecord> {
         .ok_or(Errno::EINVAL)
 }
 
-fn given_or_new(channel: Option<&EventChannel>) -> Result<&EventChannel> {
+fn given_or_new<'a>(channel: Option<&'a EventChannel>, host: &HostRef) -> Result<&'a EventChannel> {
     match channel {
-        Some(channel) => Process::check_owner(channel.core.host).map(|()| channel),
+        Some(channel) => Process::check_owner(&channel.core.host).map(|()| channel),
         // SAFETY: it was just made, and lives until its ID destroys it.
-        None => EventChannel::create().map(|channel| unsafe { &*channel }),
+        None => EventChannel::create_on(host.clone()).map(|channel| unsafe { &*channel }),
     }
 }

@@ -8,6 +8,7 @@ mod channel;
 mod connect;
 mod device;
 mod event;
+mod fork;
 mod guard;
 mod id;
 mod process;
@@ -20,7 +21,7 @@ pub(crate) use self::connect::ConnParam;
 pub(crate) use self::event::CmEvent;
 pub(crate) use self::guard::guard;
 pub(crate) use self::id::CmId;
-pub(crate) use self::process::Process;
+pub(crate) use self::process::{HostRef, Process};
 pub(crate) use self::route::SockAddr;
 
 use crate::errors::{Errno, Result};

@@ -14,7 +14,7 @@ use crate::errors::{Errno, Result, require};
 impl State {
     pub(crate) fn connect(&mut self, parameters: Parameters) -> Result {
         require(matches!(self.step, Step::RouteResolved))?;
-        let (target, stack) = (self.target().ok_or(Errno::EINVAL)?, &self.host.stack);
+        let (target, stack) = (self.target().ok_or(Errno::EINVAL)?, &self.host.stack());
         self.step = match self.kind {
             Kind::Connected(transport) => {
                 let mut request = Connect::new(parameters.offer);

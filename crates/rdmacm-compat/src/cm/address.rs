@@ -1,7 +1,6 @@
 //! An ID's addresses, and binding it to one.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use madstack::daemon::PortStatus;
 use madstack::{
@@ -24,6 +23,8 @@ pub(crate) struct Ends {
     pub(crate) attachment: Option<Attachment>,
     pub(crate) remote_gid: Gid,
     pub(crate) path: Option<Path>,
+    /// The subnet administrator has given no path, so `path` only names the port.
+    pub(super) lacks_path: bool,
 }
 
 /// The local port that an ID is tied to.
@@ -38,7 +39,7 @@ impl Ends {
     pub(super) fn follow(&mut self, path: Path) {
         self.attachment =
             Some(Attachment { port: path.port, gid: path.local_gid, pkey: path.pkey });
-        (self.remote_gid, self.path) = (path.remote_gid, Some(path));
+        (self.remote_gid, self.path, self.lacks_path) = (path.remote_gid, Some(path), false);
     }
 
     /// The interface that has the local address.
@@ -73,7 +74,10 @@ impl Attachment {
         if let Some(found) = served(ports, on_roce) {
             return found;
         }
-        let index = interface_with(ip, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let has_ip = |it: &&Interface| it.addresses.contains(&ip) && [0, it.index].contains(&scope);
+        let known = ports.iter().flat_map(|status| &status.port.interfaces).find(has_ip);
+        let index = known.map(|it| it.index).or_else(|| interface_with(ip, scope));
+        let index = index.ok_or(Errno::EADDRNOTAVAIL)?;
         let on_infiniband = |port: &Port| {
             let (pkey, first) = (port.interface(index)?.pkey?, port.gids.first()?);
             let gid = GidEntry::new(first.index, first.gid, first.kind, index);
@@ -143,7 +147,7 @@ impl State {
         require(!is_link_local(address) || scope_of(address) != 0)?;
         let attachment = match stands_for_any(address) {
             true => None,
-            false => Some(Attachment::of(address, &self.host.stack.port_statuses())?),
+            false => Some(Attachment::of(address, &self.host.stack().port_statuses())?),
         };
         self.has_chosen_port = address.port() != 0;
         let binding = (self.has_chosen_port || !is_to_connect)
@@ -161,37 +165,19 @@ impl State {
         Ok(())
     }
 
-    /// Binds again, if the options have come to mean another service.
+    /// Holds its port anew, with the present options.
     pub(super) fn rebind(&mut self) -> Result {
-        let Some((local, binding)) = self.ends.local.zip(self.binding.as_ref()) else {
-            return Ok(());
-        };
-        if matches!(binding.service(), Service::Ipv6Only(..))
-            != matches!(self.service_at(local), Service::Ipv6Only(..))
-        {
-            (self.binding, self.step) = (None, Step::Idle);
-            self.bind(local)?;
-        }
+        self.binding = None;
+        self.binding = Some(self.hold_port(self.ends.local.ok_or(Errno::EINVAL)?)?);
         Ok(())
     }
 
-    fn hold_port(&self, address: SocketAddr) -> Result<Arc<Binding>> {
-        match self.host.stack.bind(self.service_at(address)) {
-            Ok(binding) => {
-                let binding = Arc::new(binding);
-                if self.options.reuses_address {
-                    self.host.allow_reuse(&binding);
-                }
-                Ok(binding)
-            }
-            Err(error) => holder_in(&error)
-                .filter(|_| self.options.reuses_address)
-                .and_then(|holder| self.host.reusable(holder))
-                .ok_or_else(|| errno_of_bind(address, &error)),
-        }
+    fn hold_port(&self, address: SocketAddr) -> Result<Binding> {
+        let held = self.host.stack().bind_as(self.service_at(address), self.options.reuses_address);
+        held.map_err(|error| errno_of_bind(address, &error))
     }
 
-    fn service_at(&self, address: SocketAddr) -> Service {
+    pub(super) fn service_at(&self, address: SocketAddr) -> Service {
         match address.ip().to_canonical().is_ipv6()
             && stands_for_any(address)
             && self.options.is_ipv6_only()
@@ -204,7 +190,7 @@ impl State {
     /// The port as it is now.
     pub(super) fn port(&self) -> Result<(Port, Attachment)> {
         let attachment = self.ends.attachment.ok_or(Errno::EINVAL)?;
-        let ports = self.host.stack.port_statuses();
+        let ports = self.host.stack().port_statuses();
         let status = ports.iter().find(|status| status.port.id == attachment.port);
         Ok((status.ok_or(Errno::ENODEV)?.port.clone(), attachment))
     }

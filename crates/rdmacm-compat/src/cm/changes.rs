@@ -1,6 +1,6 @@
 //! What an ID hears when its device, its bond or its peer's MAC address changes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
 use madstack::HostEvent;
@@ -10,12 +10,13 @@ use super::{Event, EventKind, Host, State};
 use crate::errors::Errno;
 
 /// Passes the stack's events to all IDs of a host.
-pub(super) struct Watcher(pub(super) &'static Host);
+pub(super) struct Watcher(pub(super) Weak<Host>);
 
 impl Wake for Watcher {
     fn wake(self: Arc<Self>) {
-        let host = self.0;
-        let events = host.stack.take_host_events(&Waker::from(self));
+        let Some(host) = self.0.upgrade() else { return };
+        let Some(stack) = host.stack_if_open() else { return };
+        let events = stack.take_host_events(&Waker::from(self));
         if !events.is_empty() {
             host.ids().into_iter().for_each(|id| id.tell(&events));
         }
@@ -35,7 +36,7 @@ pub(super) struct Dependencies {
 impl State {
     /// Call it when the ID has got its port and its address.
     pub(super) fn note_interface(&mut self) {
-        let ports = self.host.stack.port_statuses();
+        let ports = self.host.stack().port_statuses();
         let interface = self.ends.interface(&ports);
         self.dependencies.interface = interface.map(|it| (it.index, it.hardware_address.clone()));
     }

@@ -29,7 +29,7 @@ pub(crate) trait Readiness: Debug + Send + Sync {
 
 #[derive(Debug)]
 pub(crate) struct Channel {
-    pub(crate) host: &'static Host,
+    pub(crate) host: Arc<Host>,
     queue: Mutex<Queue>,
     /// Read-locked by those who have counted a signal, and have yet to make it.
     signalling: RwLock<()>,
@@ -49,25 +49,26 @@ struct Queue {
 }
 
 impl Channel {
-    pub(crate) fn new(host: &'static Host, descriptor: Arc<dyn Readiness>) -> Arc<Self> {
+    pub(crate) fn new(host: Arc<Host>, descriptor: Arc<dyn Readiness>) -> Arc<Self> {
         let queue = Queue { descriptor: Some(descriptor), ..Queue::default() };
         Arc::new(Self { host, queue: Mutex::new(queue), signalling: RwLock::default() })
     }
 
     /// One that only keeps events.
-    pub(super) fn without_descriptor(host: &'static Host) -> Arc<Self> {
+    pub(super) fn without_descriptor(host: Arc<Host>) -> Arc<Self> {
         Arc::new(Self { host, queue: Mutex::default(), signalling: RwLock::default() })
     }
 
     /// Signals the events that were [put](Self::put), with no lock held that the program needs.
     /// The thread that this wakes often takes the CPU from ours at once.
+    ///
+    /// It signals even if the descriptor is readable already, since `EPOLLET` needs an edge.
     pub(super) fn announce(&self) {
         let mut queue = self.queue.lock();
-        if queue.signals == 0
-            && !queue.events.is_empty()
+        if !queue.events.is_empty()
             && let Some(descriptor) = queue.descriptor.clone()
         {
-            queue.signals = 1;
+            queue.signals += 1;
             let _signalling = self.signalling.read();
             drop(queue);
             descriptor.signal();
@@ -85,9 +86,9 @@ impl Channel {
             }
             (true, 1..) => {
                 let mut cleared = descriptor.clear();
-                if cleared == 0 {
+                if cleared < queue.signals {
                     drop(self.signalling.write());
-                    cleared = descriptor.clear();
+                    cleared += descriptor.clear();
                 }
                 queue.signals = queue.signals.saturating_sub(cleared);
             }

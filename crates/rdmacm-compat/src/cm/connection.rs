@@ -34,7 +34,10 @@ impl State {
                 *is_leaving = true;
                 drop(connection.disconnect());
             }
-            Step::Closed { connection, .. } => drop(connection.disconnect()),
+            Step::Closed { connection, owes_answer, .. } => {
+                *owes_answer = false;
+                drop(connection.disconnect());
+            }
             Step::Accepting(accepting) => accepting.is_leaving = true,
             _ => {}
         }
@@ -53,16 +56,20 @@ impl State {
     pub(super) fn poll_connection(&mut self, waker: &Waker) -> Option<Event> {
         let end = match &mut self.step {
             Step::Established { closed, .. } => ready(closed, waker)?,
-            Step::Closed { released, .. } => {
+            // As in Linux, timewait does not end for a program that has yet to disconnect.
+            Step::Closed { released, owes_answer: false, .. } => {
                 ready(released, waker)?;
                 self.step = Step::Over;
                 return Some(Event::plain(EventKind::TimewaitExit));
             }
             _ => return None,
         };
-        let Step::Established { connection, .. } = mem::take(&mut self.step) else { return None };
+        let Step::Established { connection, is_leaving, .. } = mem::take(&mut self.step) else {
+            return None;
+        };
         Event::of_refusal(&end).or_else(|| {
-            self.step = Step::Closed { released: connection.released(), connection };
+            let owes_answer = matches!(end, End::PeerDisconnected(_)) && !is_leaving;
+            self.step = Step::Closed { released: connection.released(), connection, owes_answer };
             Some(match end {
                 End::TimedOut(_) => Event::failure(EventKind::Disconnected, Errno::ETIMEDOUT),
                 _ => Event::plain(EventKind::Disconnected),

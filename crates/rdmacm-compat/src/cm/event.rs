@@ -14,7 +14,6 @@ macro_rules! kinds {
         /// `enum rdma_cm_event_type`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u32)]
-        #[allow(dead_code, reason = "each has its number, even one that is never raised")]
         pub(crate) enum EventKind { $($variant),* }
 
         impl EventKind {
@@ -41,6 +40,9 @@ kinds! {
     MulticastError c"RDMA_CM_EVENT_MULTICAST_ERROR",
     AddrChange c"RDMA_CM_EVENT_ADDR_CHANGE",
     TimewaitExit c"RDMA_CM_EVENT_TIMEWAIT_EXIT",
+    AddrinfoResolved c"RDMA_CM_EVENT_ADDRINFO_RESOLVED",
+    AddrinfoError c"RDMA_CM_EVENT_ADDRINFO_ERROR",
+    User c"RDMA_CM_EVENT_USER",
 }
 
 #[derive(Debug)]
@@ -61,6 +63,8 @@ pub(crate) enum Detail {
     Found(Datagrams, PrivateData),
     /// The group's address, the program's context, and the outcome.
     Group(SocketAddr, usize, Option<Datagrams>),
+    /// The argument of an event that the program has written.
+    User(u64),
 }
 
 /// Where to send datagrams.
@@ -77,11 +81,11 @@ impl Event {
         Self { kind, status: 0, detail }
     }
 
-    pub(super) const fn plain(kind: EventKind) -> Self {
+    pub(crate) const fn plain(kind: EventKind) -> Self {
         Self::new(kind, Detail::None)
     }
 
-    pub(super) const fn failure(kind: EventKind, errno: Errno) -> Self {
+    pub(crate) const fn failure(kind: EventKind, errno: Errno) -> Self {
         Self { kind, status: -(errno as i32), detail: Detail::None }
     }
 

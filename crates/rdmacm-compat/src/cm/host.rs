@@ -7,14 +7,13 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use madstack::{Binding, PortSpace, Route, Service, Stack};
-use parking_lot::Mutex;
+use madstack::{PortSpace, Route, Service, Stack};
+use parking_lot::{Mutex, RwLock};
 
 use super::Id;
 use super::changes::Watcher;
 
-/// Long enough for a burst of connections to share one question to the daemon, and too short for
-/// anyone to notice after changing a route.
+/// Long enough for a burst of connections to share one question to the daemon.
 const BURST: Duration = Duration::from_millis(100);
 
 /// While one connection asks for a route again, the others use the old one, up to this age.
@@ -25,8 +24,9 @@ const STALE: Duration = Duration::from_millis(500);
 const MOST_PORTS: u16 = 128;
 const PORTS_LAST: Duration = Duration::from_secs(2);
 
-/// Where to, and from which address.
-pub(super) type RouteKey = (Service, IpAddr);
+/// Where to, from which address, and the source that the host's routes give now. So a route that
+/// has moved or gone counts at once.
+pub(super) type RouteKey = (Service, IpAddr, Option<IpAddr>);
 
 #[derive(Debug)]
 struct Recent {
@@ -46,23 +46,35 @@ struct SparePorts {
 
 #[derive(Debug)]
 pub(crate) struct Host {
-    pub(crate) stack: Stack,
+    /// `None` once the last channel and ID have gone.
+    stack: RwLock<Option<Stack>>,
     /// Tells the process that made it from a forked child.
     pub(crate) process: usize,
     ids: Mutex<foldhash::HashMap<usize, Weak<Id>>>,
     routes: Mutex<HashMap<RouteKey, Recent>>,
     spare_ports: Mutex<Option<SparePorts>>,
-    /// The ports that were bound with address reuse.
-    reusable: Mutex<Vec<Weak<Binding>>>,
 }
 
 impl Host {
-    /// It is never dropped: other threads may be in the library while the process exits.
-    pub(crate) fn new(stack: Stack, process: usize) -> &'static Self {
-        let (ids, routes, spare_ports, reusable) = Default::default();
-        let host = Box::leak(Box::new(Self { stack, process, ids, routes, spare_ports, reusable }));
-        Arc::new(Watcher(host)).wake();
+    pub(crate) fn new(stack: Stack, process: usize) -> Arc<Self> {
+        let (stack, (ids, routes, spare_ports)) = (Some(stack).into(), Default::default());
+        let host = Arc::new(Self { stack, process, ids, routes, spare_ports });
+        Arc::new(Watcher(Arc::downgrade(&host))).wake();
         host
+    }
+
+    pub(crate) fn stack(&self) -> Stack {
+        self.stack_if_open().expect("each channel and ID keeps its host open")
+    }
+
+    pub(crate) fn stack_if_open(&self) -> Option<Stack> {
+        self.stack.read().clone()
+    }
+
+    /// Ends the stack's thread and closes its descriptors. See [`Stack::close`].
+    pub(crate) fn close(&self, patience: Duration) {
+        let stack = self.stack.write().take();
+        stack.into_iter().for_each(|stack| stack.close(patience));
     }
 
     pub(super) fn add_id(&self, id: &Arc<Id>) {
@@ -105,24 +117,10 @@ impl Host {
         spare.take_if(|it| it.space != space || it.fetched.elapsed() > PORTS_LAST);
         if spare.as_ref().is_none_or(|it| it.ports.is_empty()) {
             let count = spare.as_ref().map_or(1, |it| (2 * it.count).min(MOST_PORTS));
-            let ports = self.stack.source_ports(space, count).into();
+            let ports = self.stack().source_ports(space, count).into();
             *spare = Some(SparePorts { space, fetched: Instant::now(), count, ports });
         }
         spare.as_mut().and_then(|it| it.ports.pop_front()).unwrap_or(0)
-    }
-
-    pub(super) fn allow_reuse(&self, binding: &Arc<Binding>) {
-        let mut reusable = self.reusable.lock();
-        if reusable.len() == reusable.capacity() {
-            reusable.retain(|binding| binding.strong_count() > 0);
-        }
-        reusable.push(Arc::downgrade(binding));
-    }
-
-    /// The binding that holds `service`, if it is ours and may be shared.
-    pub(super) fn reusable(&self, service: Service) -> Option<Arc<Binding>> {
-        let bindings = self.reusable.lock().clone();
-        bindings.iter().filter_map(Weak::upgrade).find(|binding| binding.service() == service)
     }
 }
 

@@ -8,13 +8,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use madstack::{
-    Binding, Connection, End, Found, HostEvent, Incoming, IncomingLookup, Notifier, Path, Pending,
+    Binding, Connection, End, Found, HostEvent, Incoming, IncomingLookup, Notifier, Pending,
     PortSpace, QpAttributes, QpType, Reply, Route,
 };
 use madstack_verbs::Side;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use super::changes::Dependencies;
+use super::host::RouteKey;
 use super::multicast::Group;
 use super::options::Options;
 use super::passive::Listening;
@@ -40,6 +41,8 @@ pub(crate) struct Id {
     /// The changes of the host that it has yet to look at.
     host_events: Mutex<VecDeque<HostEvent>>,
     unacknowledged: (Mutex<usize>, Condvar),
+    /// Read-locked for the length of each call of the program.
+    pub(crate) calls: RwLock<()>,
     /// The address of the struct that C knows it by.
     pub(crate) owner: OnceLock<usize>,
 }
@@ -47,13 +50,12 @@ pub(crate) struct Id {
 #[derive(Debug)]
 pub(crate) struct State {
     id: Weak<Id>,
-    pub(super) host: &'static Host,
+    pub(super) host: Arc<Host>,
     pub(super) channel: Arc<Channel>,
     pub(super) space: PortSpace,
     pub(super) kind: Kind,
     pub(super) options: Options,
-    /// IDs that reuse their address share it.
-    pub(super) binding: Option<Arc<Binding>>,
+    pub(super) binding: Option<Binding>,
     pub(super) has_chosen_port: bool,
     pub(crate) ends: Ends,
     pub(super) dependencies: Dependencies,
@@ -69,9 +71,10 @@ pub(super) enum Step {
     Bound,
     Resolving {
         route: Pending<madstack::Result<Route>>,
+        key: RouteKey,
     },
     AddressResolved,
-    ResolvingRoute(Pending<madstack::Result<Path>>),
+    ResolvingRoute(Pending<madstack::Result<Route>>),
     RouteResolved,
     Listening(Listening),
 
@@ -98,6 +101,8 @@ pub(super) enum Step {
     Closed {
         connection: Connection,
         released: Pending<()>,
+        /// The peer has disconnected, and the program has yet to do so too.
+        owes_answer: bool,
     },
     #[default]
     Over,
@@ -114,7 +119,7 @@ pub(super) struct Accepting {
 
 impl Id {
     pub(crate) fn new(
-        host: &'static Host,
+        host: &Arc<Host>,
         channel: &Arc<Channel>,
         space: PortSpace,
         kind: Kind,
@@ -122,7 +127,7 @@ impl Id {
         let id = Arc::new_cyclic(|id| Self {
             state: Mutex::new(State {
                 id: Weak::clone(id),
-                host,
+                host: Arc::clone(host),
                 channel: Arc::clone(channel),
                 space,
                 kind,
@@ -139,6 +144,7 @@ impl Id {
             queued: AtomicUsize::new(0),
             host_events: Mutex::default(),
             unacknowledged: Default::default(),
+            calls: RwLock::default(),
             owner: OnceLock::new(),
         });
         channel.add_id(&id);
@@ -185,6 +191,8 @@ impl Id {
         self.with(|state| {
             (state.step, state.binding, state.groups) = Default::default();
             (state.ends, state.dependencies) = Default::default();
+            // So that a late call raises no event for an ID that is about to be freed.
+            state.id = Weak::new();
             state.host.remove_id(self);
             state.channel.remove_id(self);
         });
@@ -193,7 +201,7 @@ impl Id {
     /// Moves to another channel, with the events that the program has not taken. Those that it has
     /// taken are acknowledged first, so that it never handles events of both channels at once.
     pub(crate) fn migrate(self: &Arc<Self>, to: &Arc<Channel>) {
-        let interim = Channel::without_descriptor(to.host);
+        let interim = Channel::without_descriptor(Arc::clone(&to.host));
         self.move_to(&interim);
         self.wait_for_acknowledgements();
         self.move_to(to);
@@ -234,7 +242,7 @@ impl Wake for Id {
 }
 
 impl State {
-    pub(super) fn raise(&mut self, event: Event) {
+    pub(crate) fn raise(&mut self, event: Event) {
         if let Some(id) = self.id.upgrade() {
             self.has_raised = true;
             self.dependencies.is_device_removed |= event.kind == EventKind::DeviceRemoval;

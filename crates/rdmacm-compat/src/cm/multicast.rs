@@ -55,7 +55,7 @@ impl State {
         let joining = match port.is_roce() {
             true => {
                 let membership = self.join_on_ethernet(attachment, address.ip(), is_send_only)?;
-                self.host.stack.pending(async { Ok(membership) })
+                self.host.stack().pending(async { Ok(membership) })
             }
             false => self.join_by_sa(port, attachment, address.ip(), is_send_only)?,
         };
@@ -111,13 +111,13 @@ impl State {
     ) -> Result<Pending<Result<Membership>>> {
         let sa = self
             .host
-            .stack
+            .stack()
             .sa(&PortChoice::new(Some(port.device), Some(port.id.number)))
             .map_err(|error| errno_of(&error))?;
         let (space, pkey) = (self.space, PKey(on.pkey.0 | 0x8000));
         let broadcast = infiniband_mgid(Ipv4Addr::BROADCAST.into(), PortSpace::IPOIB, pkey);
         let model = sa.get(query!(McMemberRecord { mgid: broadcast }));
-        Ok(self.host.stack.pending(async move {
+        Ok(self.host.stack().pending(async move {
             let model = model.await.map_err(|error| errno_of(&error))?;
             let wanted = query!(McMemberRecord {
                 mgid: infiniband_mgid(ip, space, pkey),

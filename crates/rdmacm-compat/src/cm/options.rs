@@ -1,8 +1,8 @@
 //! What `rdma_set_option` sets.
 
-use std::fs;
+use std::{fs, mem};
 
-use madstack::QpType;
+use madstack::{QpType, Service};
 
 use super::id::Step;
 use super::{Kind, State};
@@ -39,16 +39,18 @@ impl State {
     pub(crate) fn set_address_reuse(&mut self, is_on: bool) -> Result {
         let is_listening = matches!(self.step, Step::Listening(_));
         require(matches!(self.step, Step::Idle) || (is_on && !is_listening))?;
-        if let (Some(binding), false) = (&self.binding, self.options.reuses_address) {
-            self.host.allow_reuse(binding);
-        }
-        self.options.reuses_address = is_on;
-        Ok(())
+        let has_changed = mem::replace(&mut self.options.reuses_address, is_on) != is_on;
+        if has_changed && self.binding.is_some() { self.rebind() } else { Ok(()) }
     }
 
     pub(crate) fn set_one_family(&mut self, is_on: bool) -> Result {
         require(matches!(self.step, Step::Idle | Step::Bound))?;
         self.options.one_family = Some(is_on);
-        self.rebind()
+        let is_ipv6_only = |service| matches!(service, Service::Ipv6Only(..));
+        let has_changed =
+            self.ends.local.zip(self.binding.as_ref()).is_some_and(|(local, held)| {
+                is_ipv6_only(held.service()) != is_ipv6_only(self.service_at(local))
+            });
+        if has_changed { self.rebind() } else { Ok(()) }
     }
 }

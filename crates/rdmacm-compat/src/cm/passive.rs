@@ -38,8 +38,8 @@ enum Source {
 impl Id {
     /// Gives a request that the program has taken from this listener an ID of its own.
     pub(crate) fn adopt(self: &Arc<Self>, request: Request, channel: &Arc<Channel>) -> Arc<Self> {
-        let (host, space, kind) = self.with(|it| (it.host, it.space, it.kind));
-        let child = Self::new(host, channel, space, kind);
+        let (host, space, kind) = self.with(|it| (Arc::clone(&it.host), it.space, it.kind));
+        let child = Self::new(&host, channel, space, kind);
         child.with(|child| {
             let ip = match &request {
                 Request::Connection(incoming) => {
@@ -47,7 +47,7 @@ impl Id {
                     incoming.request().ip
                 }
                 Request::Lookup(lookup) => {
-                    child.ends.face(&lookup.request().from, &child.host.stack.ports());
+                    child.ends.face(&lookup.request().from, &child.host.stack().ports());
                     lookup.request().ip
                 }
             };
@@ -68,11 +68,7 @@ impl State {
             self.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
         }
         require(matches!(self.step, Step::Bound))?;
-        let shared = self.binding.take().ok_or(Errno::EINVAL)?;
-        let binding = Arc::try_unwrap(shared).map_err(|shared| {
-            self.binding = Some(shared);
-            Errno::EADDRINUSE
-        })?;
+        let binding = self.binding.take().ok_or(Errno::EINVAL)?;
         // The stack's backlog counts until a request is decided, and Linux's only until it is taken.
         let source = match self.kind {
             Kind::Connected(_) => {
@@ -83,11 +79,13 @@ impl State {
             }
         };
         let source = source.map_err(|returned| {
-            self.binding = Some(Arc::new(returned.handle));
+            // The refusal has freed the port, and the program may try again.
+            drop(returned.handle);
+            let _ = self.rebind();
             errno_of(&returned.error)
         })?;
-        // The program may now tell a peer to connect. An answer shows that the daemon is ready for it.
-        let _ = self.host.stack.daemon().map(|daemon| daemon.status());
+        // The program may now tell a peer to connect, so the daemon must be ready for it.
+        self.host.stack().sync();
         self.ends.local.iter().for_each(|local| debug(format_args!("listening on {local}")));
         let room = usize::try_from(backlog).ok().filter(|room| (1..MAX_BACKLOG).contains(room));
         self.step =
@@ -106,7 +104,7 @@ impl State {
         let Step::Listening(Listening { source, next, room: room @ 1.. }) = &mut self.step else {
             return None;
         };
-        let stack = &self.host.stack;
+        let stack = &self.host.stack();
         loop {
             let waiting = next.get_or_insert_with(|| match source {
                 Source::Connections(listener) => {
@@ -136,7 +134,8 @@ impl State {
         }
     }
 
-    pub(crate) fn accept(&mut self, Parameters { offer, .. }: Parameters) -> Result {
+    pub(crate) fn accept(&mut self, Parameters { mut offer, .. }: Parameters) -> Result {
+        offer.has_exact_depths = true;
         let outcome;
         (self.step, outcome) = match mem::take(&mut self.step) {
             Step::Requested(incoming) => {
@@ -147,7 +146,7 @@ impl State {
                         Some(Err(_)) => (Step::Over, Err(Errno::EINVAL)),
                         early => {
                             let connection = match early {
-                                Some(early) => self.host.stack.pending(async { early }),
+                                Some(early) => self.host.stack().pending(async { early }),
                                 None => connection,
                             };
                             let accepting =
@@ -198,7 +197,11 @@ impl State {
             }
             Step::Replied { reply, closed } => (reply.reject(reason, private_data))
                 .map_err(|back| Step::Replied { reply: back.handle, closed }),
-            Step::Accepting(_) | Step::Connecting { .. } => Ok(()),
+            Step::Accepting(accepting) => {
+                let rejected = accepting.notifier.reject(reason, private_data);
+                rejected.or(Err(Step::Accepting(accepting)))
+            }
+            Step::Connecting { .. } => Ok(()),
             other => Err(other),
         };
         kept.map_err(|step| {

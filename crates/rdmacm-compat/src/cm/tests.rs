@@ -40,9 +40,9 @@ impl Subnet {
 
     /// An ID of the first host that has resolved the second one's address.
     fn resolved(&self, space: PortSpace, kind: Kind) -> Arc<Id> {
-        let id = Id::new(self.channels[0].host, &self.channels[0], space, kind);
+        let id = Id::new(&self.channels[0].host, &self.channels[0], space, kind);
         let peer = SocketAddr::from((self.hosts[1].ipv4(), 7471));
-        id.with(|state| state.resolve_address(None, peer)).unwrap();
+        id.with(|state| state.resolve_address(None, peer, Duration::ZERO)).unwrap();
         self.expect(0, EventKind::AddrResolved);
         id
     }
@@ -55,12 +55,12 @@ fn parameters(qpn: u32) -> Parameters {
 #[test]
 fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
     let (subnet, kind) = (Subnet::new(), Kind::Connected(QpType::Rc));
-    let listener = Id::new(subnet.channels[1].host, &subnet.channels[1], PortSpace::TCP, kind);
+    let listener = Id::new(&subnet.channels[1].host, &subnet.channels[1], PortSpace::TCP, kind);
     let any = "0.0.0.0:7471".parse().unwrap();
     listener.with(|state| state.bind(any).and_then(|()| state.listen(0))).unwrap();
 
     let id = subnet.resolved(PortSpace::TCP, kind);
-    let sa = subnet.channels[0].host.stack.sa(&PortChoice::ANY).unwrap();
+    let sa = subnet.channels[0].host.stack().sa(&PortChoice::ANY).unwrap();
     let [sgid, dgid] = subnet.hosts.each_ref().map(mad_sim::Host::gid);
     let mut record = sa.get(query!(PathRecord { sgid: sgid, dgid: dgid })).wait().unwrap();
     id.with(|state| state.set_path(record.set_sl(3))).unwrap();
@@ -83,7 +83,10 @@ fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
     subnet.expect(1, EventKind::Disconnected);
 
     let id = subnet.resolved(PortSpace::TCP, kind);
-    id.with(|state| state.resolve_route().and_then(|()| state.connect(parameters(18)))).unwrap();
+    id.with(|state| {
+        state.resolve_route(Duration::ZERO).and_then(|()| state.connect(parameters(18)))
+    })
+    .unwrap();
     subnet.expect(0, EventKind::RouteResolved);
     subnet.hosts[0].remove_device();
     subnet.expect(0, EventKind::DeviceRemoval);
@@ -93,7 +96,7 @@ fn connections_follow_the_programs_path_and_hear_of_a_removed_device() {
 fn responses_pass_a_long_queue_in_their_order_but_no_event_of_their_own() {
     let subnet = Subnet::new();
     let channel = &subnet.channels[0];
-    let id = || Id::new(channel.host, channel, PortSpace::TCP, Kind::Connected(QpType::Rc));
+    let id = || Id::new(&channel.host, channel, PortSpace::TCP, Kind::Connected(QpType::Rc));
     let respond = |id: &Arc<Id>| channel.put(id, Event::plain(EventKind::ConnectResponse));
     let (early, busy, passing) = (id(), id(), [id(), id(), id()]);
 
@@ -130,4 +133,43 @@ fn a_join_makes_its_group_at_the_subnet_administrator() {
     assert_eq!(id.with(|state| state.receiving(group)), Some(to.address));
     id.with(|state| state.leave_group(group)).unwrap();
     assert_eq!(id.with(|state| state.receiving(group)), None);
+}
+
+#[test]
+fn a_silent_subnet_administrator_fails_the_route_and_only_after_the_programs_timeout() {
+    let (subnet, kind) = (Subnet::new(), Kind::Connected(QpType::Rc));
+    let id = Id::new(&subnet.channels[0].host, &subnet.channels[0], PortSpace::TCP, kind);
+    let [own, peer] = subnet.hosts.each_ref().map(|host| SocketAddr::from((host.ipv4(), 7471)));
+    let (minute, wait) = (Duration::from_secs(60), |time| subnet.fabric.run_for(time));
+    subnet.fabric.set_sa_delay(100 * minute);
+    id.with(|state| state.resolve_address(Some(own), peer, Duration::ZERO)).unwrap();
+    wait(minute);
+    subnet.expect(0, EventKind::AddrResolved);
+    id.with(|state| state.resolve_route(Duration::from_secs(2))).unwrap();
+    wait(minute);
+    subnet.expect(0, EventKind::RouteError);
+
+    id.with(|state| state.resolve_route(5 * minute)).unwrap();
+    wait(2 * minute);
+    subnet.fabric.set_sa_delay(Duration::ZERO);
+    wait(minute);
+    subnet.expect(0, EventKind::RouteResolved);
+    let path = id.with(|state| state.ends.path).unwrap();
+    assert_eq!((path.remote_gid, path.remote_lid), (subnet.hosts[1].gid(), subnet.hosts[1].lid()));
+}
+
+#[test]
+fn a_silent_neighbour_is_asked_for_until_the_programs_timeout() {
+    for (timeout, outcome) in [(2, EventKind::AddrError), (30, EventKind::AddrResolved)] {
+        let (subnet, kind) = (Subnet::new(), Kind::Connected(QpType::Rc));
+        let id = Id::new(&subnet.channels[0].host, &subnet.channels[0], PortSpace::TCP, kind);
+        let peer = SocketAddr::from((subnet.hosts[1].ipv4(), 7471));
+        subnet.hosts[1].set_link_up(false);
+        subnet.fabric.run_for(Duration::from_secs(1));
+        id.with(|state| state.resolve_address(None, peer, Duration::from_secs(timeout))).unwrap();
+        subnet.fabric.run_for(Duration::from_secs(12));
+        subnet.hosts[1].set_link_up(true);
+        subnet.fabric.run_for(Duration::from_secs(10));
+        subnet.expect(0, outcome);
+    }
 }

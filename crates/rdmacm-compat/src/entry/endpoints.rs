@@ -25,6 +25,23 @@ export! {
         found.unwrap_or_else(|errno| status(Err(errno)))
     }
 
+    "1.4" fn rdma_resolve_addrinfo(
+        id: Option<&CmId>,
+        node: *const c_char,
+        service: *const c_char,
+        hints: Option<&AddrInfo>,
+    ) -> c_int {
+        // SAFETY: the names are null or C strings.
+        status(CmId::call(id, |id| unsafe { id.resolve_addrinfo(node, service, hints) }))
+    }
+
+    "1.4" fn rdma_query_addrinfo(id: Option<&CmId>, result: Out<*mut AddrInfo>) -> c_int {
+        on(id, |id| {
+            given(result)?.write(id.take_addrinfo()?);
+            Ok(())
+        })
+    }
+
     "1.0" fn rdma_freeaddrinfo(list: *mut AddrInfo) {
         // SAFETY: the list came from `rdma_getaddrinfo`.
         unsafe { AddrInfo::free(list) }

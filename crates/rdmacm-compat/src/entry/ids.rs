@@ -3,23 +3,28 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
+use std::time::Duration;
 
 use madstack_verbs::sys::ibv_context;
 
 use super::{given, on, pointer, status};
 use crate::c::{CmEvent, CmId, EventChannel, Process, SockAddr, guard};
-use crate::cm::{EventKind, State};
+use crate::cm::{Detail, Event, EventKind};
 use crate::errors::{Errno, require};
 
 /// A place for a result.
 pub(super) type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+
+fn milliseconds(count: c_int) -> Duration {
+    Duration::from_millis(count.try_into().unwrap_or(0))
+}
 
 export! {
     "1.0" fn rdma_get_devices(mut count: Out<c_int>) -> *mut *mut ibv_context {
         count.iter_mut().for_each(|count| _ = count.write(0));
         pointer(guard(|| {
             let process = Process::current();
-            let contexts = process.devices.contexts(&process.host()?.stack)?;
+            let contexts = process.devices.contexts(&process.host()?.stack())?;
             // SAFETY: the list has room for each context, and for the null that ends it.
             let list = unsafe {
                 let list: *mut *mut ibv_context =
@@ -57,6 +62,13 @@ export! {
     "1.0" fn rdma_ack_cm_event(event: *mut CmEvent) -> c_int {
         // SAFETY: the program acknowledges each event once.
         status(guard(|| unsafe { CmEvent::acknowledge(event) }))
+    }
+
+    "1.4" fn rdma_write_cm_event(id: Option<&CmId>, kind: c_uint, status: c_int, arg: u64) -> c_int {
+        on(id, |id| {
+            require(kind == EventKind::User as c_uint)?;
+            id.raise(Event { kind: EventKind::User, status, detail: Detail::User(arg) })
+        })
     }
 
     "1.0" fn rdma_event_str(kind: c_uint) -> *const c_char {
@@ -108,16 +120,17 @@ export! {
         id: Option<&CmId>,
         source: SockAddr,
         destination: SockAddr,
-        _timeout_ms: c_int,
+        timeout_ms: c_int,
     ) -> c_int {
         status(CmId::call(id, |id| {
-            id.resolve_address(source.read_if_any()?, destination.read()?)
+            id.resolve_address(source.read_if_any()?, destination.read()?, milliseconds(timeout_ms))
         }))
     }
 
     "1.0" fn rdma_resolve_route(id: Option<&CmId>, timeout_ms: c_int) -> c_int {
         status(CmId::call(id, |id| {
-            require(timeout_ms != 0).and_then(|()| id.with(State::resolve_route))
+            require(timeout_ms != 0)?;
+            id.with(|state| state.resolve_route(milliseconds(timeout_ms)))
         }))
     }
 

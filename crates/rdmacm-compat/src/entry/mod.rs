@@ -3,13 +3,13 @@
 
 use std::ffi::c_int;
 
-use crate::c::{CmId, guard};
+use crate::c::CmId;
 use crate::errors::{Errno, Result};
 
 /// Defines functions, and exports each under the symbol version before its name.
 ///
 /// `#[no_mangle]` would export them with no version. They may unwind, since cancelling a thread
-/// that waits for an event does; a panic ends at [`guard`].
+/// that waits for an event does; a panic ends at [`guard`](crate::c::guard).
 macro_rules! export {
     ($($version:literal fn $name:ident($($parameter:tt)*) $(-> $result:ty)? $body:block)*) => {$(
         unsafe extern "C-unwind" fn $name($($parameter)*) $(-> $result)? $body
@@ -45,5 +45,5 @@ fn given<T>(pointer: Option<T>) -> Result<T> {
 
 /// A call on an ID that has no event to wait for.
 fn on(id: Option<&CmId>, work: impl FnOnce(&CmId) -> Result) -> c_int {
-    status(guard(|| work(given(id)?)))
+    status(given(id).and_then(|id| id.enter(work)))
 }

@@ -8,9 +8,9 @@ use crate::errors::unsupported;
 
 /// None reads its arguments, and in C's calling conventions the caller clears those away.
 macro_rules! unsupported {
-    ($($result:ty: $($name:ident)*;)*) => {
+    ($($version:literal $result:ty: $($name:ident)*;)*) => {
         export! {$($(
-            "1.0" fn $name() -> $result {
+            $version fn $name() -> $result {
                 static ONCE: Once = Once::new();
                 status(guard(|| Err(unsupported(&ONCE, stringify!($name))))) as $result
             }
@@ -19,9 +19,10 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    libc::c_int: rsocket rbind rlisten raccept rconnect rshutdown rclose rpoll rselect rgetpeername
+    "1.0" libc::c_int: rsocket rbind rlisten raccept rconnect rshutdown rclose rpoll rselect rgetpeername
         rgetsockname rsetsockopt rgetsockopt rfcntl riounmap;
-    libc::ssize_t: rrecv rrecvfrom rrecvmsg rsend rsendto rsendmsg rread rreadv rwrite rwritev
+    "1.0" libc::ssize_t: rrecv rrecvfrom rrecvmsg rsend rsendto rsendmsg rread rreadv rwrite rwritev
         riowrite;
-    libc::off_t: riomap;
+    "1.0" libc::off_t: riomap;
+    "1.5" libc::c_int: repoll_create repoll_ctl repoll_wait;
 }

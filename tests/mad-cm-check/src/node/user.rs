@@ -184,7 +184,13 @@ impl Node {
                 let was_awaited = held.is_some_and(|held| std::mem::take(&mut held.awaits_path));
                 Invariant::OneFinalEvent.require(was_awaited, format_args!("{id} loads no path"))
             }
-            EventKind::Closed(_) | EventKind::Found(_) => self.handles.closed(id),
+            EventKind::Closed(end) => {
+                if let Some(request) = self.held.get(&id).and_then(|held| held.partner) {
+                    self.arrivals.ended(request, end);
+                }
+                self.handles.closed(id)
+            }
+            EventKind::Found(_) => self.handles.closed(id),
             EventKind::Released => {
                 self.held.remove(&id);
                 self.handles.released(id)

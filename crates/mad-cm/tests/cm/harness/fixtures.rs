@@ -21,6 +21,11 @@ pub fn exp(exponent: u8) -> Duration {
     Duration::from_nanos(4096 << exponent)
 }
 
+/// The time that Linux makes of it, which is 5% less.
+pub const fn linux_exp(exponent: u8) -> Duration {
+    Duration::from_millis(1 << (exponent - 8))
+}
+
 pub fn offer(qpn: u32) -> Offer {
     Offer::new(Qpn::from_low_bits(qpn))
 }

@@ -26,21 +26,36 @@ pub struct Host {
     pub is_automatic: bool,
     /// How long it then works on each request, one after another.
     pub accept_time: Duration,
+    /// How long it takes to confirm a reply.
+    pub establish_time: Duration,
     pub events: HashMap<CommId, Vec<(Instant, EventKind)>>,
     /// The requests and lookups that reached a listener.
     pub arrivals: Vec<CommId>,
     config: Config,
     told: HashMap<CommId, usize>,
     to_accept: VecDeque<(Instant, CommId)>,
+    to_establish: VecDeque<(Instant, CommId)>,
 }
 
 impl Host {
     pub fn new(config: Config, seed: u64, ports: Vec<Port>) -> Self {
         let mut cm = Cm::new(config.clone(), seed);
         ports.iter().for_each(|port| cm.set_port(port.clone()));
-        let (events, arrivals, told, to_accept) = Default::default();
-        let (is_automatic, accept_time) = Default::default();
-        Self { cm, ports, is_automatic, accept_time, events, arrivals, config, told, to_accept }
+        let (events, arrivals, told, to_accept, to_establish) = Default::default();
+        let (is_automatic, accept_time, establish_time) = Default::default();
+        Self {
+            cm,
+            ports,
+            is_automatic,
+            accept_time,
+            establish_time,
+            events,
+            arrivals,
+            config,
+            told,
+            to_accept,
+            to_establish,
+        }
     }
 
     /// Loses power, and comes back knowing nothing.
@@ -61,7 +76,13 @@ impl Host {
             self.events.entry(id).or_default().push((now, kind));
         }
         while let Some((_, id)) = self.to_accept.pop_front_if(|(due, _)| *due <= now) {
-            self.cm.accept(now, id, &offer(id.0)).unwrap();
+            let accepted = self.cm.accept(now, id, &offer(id.0));
+            assert!(matches!(accepted, Ok(()) | Err(Error::Ended)), "{accepted:?}");
+        }
+        if let Some((_, id)) = self.to_establish.pop_front_if(|(due, _)| *due <= now) {
+            let established = self.cm.establish(now, id, &[]);
+            assert!(matches!(established, Ok(()) | Err(Error::Ended)), "{established:?}");
+            return self.work(now);
         }
         let transmits: Vec<_> = std::iter::from_fn(|| self.cm.poll_transmit()).collect();
         transmits.iter().for_each(|transmit| self.cm.count_sent(transmit));
@@ -74,14 +95,15 @@ impl Host {
                 let free = self.to_accept.back().map_or(now, |&(due, _)| due);
                 self.to_accept.push_back((free + self.accept_time, id));
             }
-            EventKind::Replied(_) => self.cm.establish(now, id, &[]).unwrap(),
+            EventKind::Replied(_) => self.to_establish.push_back((now + self.establish_time, id)),
             EventKind::Closed(_) => self.cm.disconnect(now, id, &[], None).unwrap(),
             _ => {}
         }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.cm.poll_timeout().into_iter().chain(self.to_accept.front().map(|&(due, _)| due)).min()
+        let calls = [&self.to_accept, &self.to_establish].map(|calls| Some(calls.front()?.0));
+        calls.into_iter().flatten().chain(self.cm.poll_timeout()).min()
     }
 
     #[track_caller]

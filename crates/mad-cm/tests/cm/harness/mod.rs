@@ -15,7 +15,7 @@ pub use mad_stats::{Counters, DropReason};
 pub use mad_wire::cm::MessageKind as Kind;
 pub use mad_wire::cm::*;
 pub use mad_wire::*;
-pub use wire::{Packet, Wire};
+pub use wire::{Outage, Packet, Wire};
 
 pub const A: usize = 0;
 pub const B: usize = 1;

@@ -28,12 +28,23 @@ struct Queue {
     empty_at: Instant,
 }
 
+/// It begins with the first message of its kind, which it takes too.
+#[derive(Clone, Copy, Debug)]
+pub struct Outage {
+    pub at: Kind,
+    pub length: Duration,
+    /// If not, only the sender of that message is cut off.
+    pub is_both_ways: bool,
+}
+
 #[derive(Default)]
 pub struct Wire {
     pub log: Vec<Packet>,
     pub latency: Duration,
     pub overflows: usize,
     faults: Vec<(Kind, usize, Fault)>,
+    /// Each with its end and that sender, once it has begun.
+    outages: Vec<(Outage, Option<(Instant, usize)>)>,
     queues: [Option<Queue>; 3],
     shown: usize,
 }
@@ -41,6 +52,10 @@ pub struct Wire {
 impl Wire {
     pub fn lose(&mut self, kind: Kind, count: usize) {
         self.faults.push((kind, count, Box::new(|_, copies| copies.clear())));
+    }
+
+    pub fn cut(&mut self, outage: Outage) {
+        self.outages.push((outage, None));
     }
 
     pub fn duplicate(&mut self, kind: Kind) {
@@ -59,6 +74,7 @@ impl Wire {
     /// Ends all chosen faults.
     pub fn heal(&mut self) {
         self.faults.clear();
+        self.outages.clear();
     }
 
     /// Empties the log.
@@ -85,6 +101,12 @@ impl Wire {
         if let Some((_, count, fault)) = self.faults.iter_mut().find(applies) {
             *count -= 1;
             fault(&mut mad, &mut copies);
+        }
+        for (outage, begun) in &mut self.outages {
+            *begun = begun.or((outage.at == kind).then_some((now + outage.length, from)));
+            if begun.is_some_and(|(end, by)| now < end && (outage.is_both_ways || by == from)) {
+                copies.clear();
+            }
         }
         let arrivals: Vec<Instant> = copies
             .into_iter()

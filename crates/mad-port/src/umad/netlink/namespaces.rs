@@ -12,7 +12,7 @@ use super::changes::GROUPS;
 use super::socket::Socket;
 use super::sockets::{open_netlink, open_udp};
 use super::{Change, Hop, Link, NamespaceSockets, Neighbour, Route, probe};
-use crate::{Error, Flow};
+use crate::{CloseOnFork, Error, Flow};
 
 /// The most interfaces and addresses in a client's namespace. Any user can make one and fill it.
 const MAX_LINKS: usize = 1024;
@@ -20,6 +20,7 @@ const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Debug)]
 struct Netlink {
+    _close_on_fork: [CloseOnFork; 2],
     requests: Socket,
     notifications: Socket,
 }
@@ -28,7 +29,11 @@ impl Netlink {
     fn new(requests: OwnedFd, notifications: OwnedFd) -> io::Result<Self> {
         let (requests, notifications) = (Socket(requests), Socket(notifications));
         notifications.subscribe(&GROUPS)?;
-        Ok(Self { requests, notifications })
+        Ok(Self {
+            _close_on_fork: [&requests, &notifications].map(CloseOnFork::new),
+            requests,
+            notifications,
+        })
     }
 }
 

@@ -107,7 +107,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 
     let mut report = ping.report;
     (report.count, report.window) = (args.count, args.window);
-    (report.counters, report.tables) = (stack.stats().total(), stack.tables());
+    (report.counters, report.tables) = output::counters_and_tables(&stack).unzip();
     output::even_if_unread(report.print(args.json))?;
     Ok(if report.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

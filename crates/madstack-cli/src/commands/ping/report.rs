@@ -28,8 +28,9 @@ pub(super) struct Report {
     pub(super) errors: BTreeMap<String, u32>,
     /// Connections that were closed without the peer's DREP. They are no failures.
     pub(super) unconfirmed_disconnects: u32,
-    pub(super) counters: Counters,
-    pub(super) tables: Tables,
+    /// Both are `None` if the daemon does not answer.
+    pub(super) counters: Option<Counters>,
+    pub(super) tables: Option<Tables>,
 }
 
 impl Report {
@@ -67,7 +68,8 @@ impl Report {
         output::text(format_args!(
             "count {count} window {window} connect_us {connect_us:.1} disconnect_us {disconnect_us:.1} \
              p50_ms {p50_ms:.1} p99_ms {p99_ms:.1} max_ms {max_ms:.1} failures {}\n{}",
-            self.failures, self.counters,
+            self.failures,
+            output::or_unknown(self.counters.as_ref()),
         ))
     }
 }

@@ -126,7 +126,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let findings =
         doctor::examine(&args.cm.folder, &args.cm.mode, stack.filter(|_| daemon.is_none()));
     let ports = ports::describe(&opened, &ports);
-    let counters = stack.map(|stack| stack.stats().total()).unwrap_or_default();
+    let counters = stack.map_or(Ok(Default::default()), Stack::try_stats).ok().map(|it| it.total());
     if let Ok(stack) = opened {
         let _ = stack.shutdown().wait_timeout(FAREWELL);
     }

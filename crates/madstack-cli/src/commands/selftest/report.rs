@@ -28,7 +28,8 @@ pub(super) struct Report {
     ports: Vec<Entry>,
     findings: Vec<Finding>,
     checks: Vec<Check>,
-    counters: Counters,
+    /// `None` if the daemon does not answer.
+    counters: Option<Counters>,
 }
 
 impl Report {
@@ -38,7 +39,7 @@ impl Report {
         ports: Vec<Entry>,
         findings: Vec<Finding>,
         checks: Vec<Check>,
-        counters: Counters,
+        counters: Option<Counters>,
     ) -> Self {
         let ok = count(&checks, Verdict::Passed) > 0 && count(&checks, Verdict::Failed) == 0;
         let complete = checks.iter().all(|it| it.result != Verdict::NotRun || !it.applies);
@@ -68,8 +69,8 @@ impl fmt::Display for Report {
         self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
         writeln!(f, "\nChecks:")?;
         self.checks.iter().try_for_each(|check| writeln!(f, "{check}"))?;
-        if self.counters != Counters::default() {
-            writeln!(f, "\n{}", self.counters)?;
+        if let Some(counters) = self.counters.as_ref().filter(|it| **it != Counters::default()) {
+            writeln!(f, "\n{counters}")?;
         }
         let [passed, failed, not_run] =
             [Verdict::Passed, Verdict::Failed, Verdict::NotRun].map(|it| count(&self.checks, it));
