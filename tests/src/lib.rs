@@ -23,6 +23,7 @@
 //! ```
 
 mod cache;
+pub mod diags;
 pub mod hosts;
 pub mod ibsim;
 pub mod lab;

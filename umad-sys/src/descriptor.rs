@@ -65,6 +65,29 @@ impl Descriptor {
         Ok(())
     }
 
+    /// Writes `length` bytes, of which all after `start` lie in a page that cannot be read.
+    pub(crate) fn write_cut(&self, start: &[u8], length: usize) -> io::Result<()> {
+        // A multiple of every architecture's page size.
+        const HALF: usize = 1 << 16;
+        assert!(start.len() <= length && length <= HALF);
+        let (access, flags) = (libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let area = unsafe { libc::mmap(std::ptr::null_mut(), 2 * HALF, access, flags, -1, 0) };
+        let area = Errno::result(area)?;
+        // SAFETY: the mapping is ours alone. `start` is copied to the end of its first half, once
+        // that can be written. The kernel answers a read of the second half with EFAULT.
+        unsafe {
+            let opened = libc::mprotect(area, HALF, libc::PROT_READ | libc::PROT_WRITE);
+            let written = Errno::result(opened).and_then(|_| {
+                let at = area.cast::<u8>().add(HALF - start.len());
+                at.copy_from_nonoverlapping(start.as_ptr(), start.len());
+                Errno::result(libc::write(self.fd, at.cast(), length))
+            });
+            libc::munmap(area, 2 * HALF);
+            Ok(written.map(drop)?)
+        }
+    }
+
     /// Waits for input on this descriptor alone, and returns the events that came.
     pub(crate) fn poll(&self, timeout_ms: c_int) -> io::Result<c_short> {
         let mut entry = libc::pollfd { fd: self.fd, events: libc::POLLIN, revents: 0 };

@@ -143,6 +143,27 @@ impl Umad {
         Ok(())
     }
 
+    /// Whether the port sends only packets that have a GRH. Nothing is sent.
+    ///
+    /// Neither sysfs nor netlink shows that. But the kernel checks a MAD's address before it copies
+    /// the body, so a body that cannot be read gives `EINVAL` for a bad address, and else `EFAULT`.
+    pub fn requires_grh(&self, agent: AgentId) -> bool {
+        /// The kernel reads a MAD's first bytes together with the umad header.
+        const RMPP_HEADERS_SIZE: usize = 36;
+        let refusal = |grh_present| {
+            let (qpn, lid) = (1.into(), 1.into());
+            let header = Header { id: agent, qpn, lid, grh_present, ..Header::default() };
+            let (mut start, at) = ([0; HEADER_SIZE + RMPP_HEADERS_SIZE], self.header_size());
+            start[..at].copy_from_slice(&header.as_bytes()[..at]);
+            let written =
+                self.descriptor.write_cut(&start[..at + RMPP_HEADERS_SIZE], at + MAD_SIZE);
+            written.err()?.raw_os_error()
+        };
+        !self.descriptor.is_invented()
+            && refusal(0) == Some(libc::EINVAL)
+            && refusal(1) == Some(libc::EFAULT)
+    }
+
     /// Takes the next packet, with a short MAD padded by zeroes. `None` if there is none.
     ///
     /// # Errors

@@ -72,6 +72,12 @@ impl Port {
         self.capabilities.has_sa
     }
 
+    /// Whether it is an InfiniBand port on which every packet needs a global route header (GRH).
+    /// A virtual function that shares its LID is one. This is known once the port is open.
+    pub fn requires_grh(&self) -> bool {
+        self.capabilities.requires_grh
+    }
+
     /// The place of `pkey`'s partition in the table. A full member's entry goes first.
     pub fn pkey_index(&self, pkey: PKey) -> Option<u16> {
         let same = |(_, entry): &(u16, &PKey)| entry.partition() == pkey.partition();
@@ -160,13 +166,18 @@ pub struct Capabilities {
     pub has_cm: bool,
     /// [`Port::has_sa`].
     pub has_sa: bool,
+    /// [`Port::requires_grh`].
+    #[serde(default)]
+    pub requires_grh: bool,
 }
 
 impl Capabilities {
     /// Those of an InfiniBand adapter's physical port.
-    pub const INFINIBAND: Self = Self { has_smi: true, is_roce: false, has_cm: true, has_sa: true };
+    pub const INFINIBAND: Self =
+        Self { has_smi: true, is_roce: false, has_cm: true, has_sa: true, requires_grh: false };
     /// Those of a RoCE port.
-    pub const ROCE: Self = Self { has_smi: false, is_roce: true, has_cm: true, has_sa: false };
+    pub const ROCE: Self =
+        Self { has_smi: false, is_roce: true, has_cm: true, has_sa: false, requires_grh: false };
 }
 
 /// How far a port has come up.

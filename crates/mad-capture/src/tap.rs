@@ -155,6 +155,18 @@ impl Transport for Tap {
         self.inner.has_route(flow)
     }
 
+    fn need_status(&mut self, now: Instant) -> bool {
+        self.inner.need_status(now)
+    }
+
+    fn recheck(&mut self, now: Instant, port: PortId) {
+        self.inner.recheck(now, port);
+    }
+
+    fn kernel_may_join(&self, port: PortId) -> bool {
+        self.inner.kernel_may_join(port)
+    }
+
     fn user_of(&self, port: PortId, qpn: Qpn) -> Option<u32> {
         self.inner.user_of(port, qpn)
     }

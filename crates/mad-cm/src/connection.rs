@@ -131,6 +131,8 @@ pub(crate) struct Connection {
     pub(crate) remote: Side,
     /// Where our MADs go.
     pub(crate) peer: Address,
+    /// The lower half of the peer's GID, by which it is found when its LID has changed.
+    pub(crate) peer_port: Guid,
     pub(crate) transport: QpType,
     pub(crate) retry_count: u8,
     pub(crate) pkey: PKey,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mad_agent::{Address, Instant};
 use mad_wire::cm::{MessageKind, PortSpace};
-use mad_wire::{CommId, Mad, Mtu, PKey, ServiceId, TimeoutExp};
+use mad_wire::{CommId, Guid, Mad, Mtu, PKey, ServiceId, TimeoutExp};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -41,6 +41,9 @@ pub struct Saved {
     private_data: Box<[u8]>,
     /// The REQ, REP or DREQ that awaits its answer, and the time left for that.
     unanswered: Option<(MessageKind, ByteBuf, Duration)>,
+    /// Zero on RoCE, where the address has it.
+    #[serde(default)]
+    peer_port: u64,
 }
 
 impl Cm {
@@ -96,6 +99,7 @@ impl Cm {
                     deadline - now,
                 )
             }),
+            peer_port: if this.peer.lid.is_unicast() { this.peer_port.0 } else { 0 },
         })
     }
 
@@ -133,6 +137,7 @@ impl Cm {
             local,
             remote,
             peer,
+            peer_port: Guid(saved.peer_port),
             transport: saved.transport,
             retry_count: saved.retry_count,
             pkey: saved.pkey,

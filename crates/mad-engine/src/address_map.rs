@@ -1,8 +1,10 @@
 //! IP addresses on an InfiniBand fabric that has no IPoIB.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
+use mad_agent::Port;
 use mad_text::{Text, shown};
 use mad_wire::{Gid, Lid};
 
@@ -78,16 +80,46 @@ impl AddressMap {
         earlier
     }
 
+    /// Whether it has no address.
+    pub fn is_empty(&self) -> bool {
+        self.gids.is_empty()
+    }
+
     /// The GID of `ip`.
     pub fn gid(&self, ip: IpAddr) -> Option<Gid> {
         self.gids.get(&ip.to_canonical()).copied()
     }
 
+    /// The addresses of `gid`, with those of IPv4 first.
+    pub(crate) fn addresses(&self, gid: Gid) -> impl Iterator<Item = IpAddr> {
+        let from_first = self.addresses.range((gid, Ipv4Addr::UNSPECIFIED.into())..);
+        from_first.map_while(move |&(of, ip)| (of == gid).then_some(ip))
+    }
+
     /// An address of `gid` in the same family as `peer`.
     pub(crate) fn address(&self, gid: Gid, peer: IpAddr) -> Option<IpAddr> {
-        let from_first = self.addresses.range((gid, Ipv4Addr::UNSPECIFIED.into())..);
-        let mut own = from_first.map_while(|&(of, ip)| (of == gid).then_some(ip));
-        own.find(|ip| ip.is_ipv4() == peer.is_ipv4())
+        self.addresses(gid).find(|ip| ip.is_ipv4() == peer.is_ipv4())
+    }
+
+    /// The addresses that it gives a local port.
+    pub(crate) fn of_port(&self, port: &Port) -> impl Iterator<Item = IpAddr> {
+        let gids = port.gids.iter().filter(|_| port.has_sa());
+        gids.flat_map(|entry| self.addresses(entry.gid))
+    }
+
+    /// The local address that has the longest prefix in common with `peer`, and its port. On a host
+    /// with a port in each of several fabrics, that is the one in the peer's.
+    pub(crate) fn nearest<'a>(
+        &self,
+        ports: impl Iterator<Item = &'a Port>,
+        peer: IpAddr,
+    ) -> Option<(&'a Port, IpAddr)> {
+        let peer = peer.to_canonical();
+        let bits = |ip: IpAddr| u128::from_be_bytes(Gid::from(ip).0);
+        let own = ports.flat_map(|port| self.of_port(port).map(move |ip| (port, ip)));
+        own.filter(|(_, ip)| ip.is_ipv4() == peer.is_ipv4()).min_by_key(|&(port, ip)| {
+            Reverse((port.state, (bits(ip) ^ bits(peer)).leading_zeros()))
+        })
     }
 }
 
@@ -123,6 +155,22 @@ mod tests {
         map.insert(v4, new);
         assert_eq!([map.address(new, v4), map.address(new, v6)], [Some(v4), Some(v6)]);
         assert_eq!(map.address(old, v4), None);
+    }
+
+    #[test]
+    fn a_host_with_several_rails_starts_from_the_one_of_the_peer() {
+        let map = AddressMap::parse("10.1.0.7 fe80::1\n10.2.0.7 fe80::2").unwrap();
+        let ports = ["fe80::1", "fe80::2"].map(|gid| {
+            let mut port = Port::default();
+            port.capabilities = mad_agent::Capabilities::INFINIBAND;
+            port.gids =
+                vec![mad_agent::GidEntry::new(0, gid.parse().unwrap(), Default::default(), 0)];
+            port
+        });
+        for (peer, own) in [("10.1.3.9", "10.1.0.7"), ("10.2.0.1", "10.2.0.7")] {
+            let (_, nearest) = map.nearest(ports.iter(), peer.parse().unwrap()).unwrap();
+            assert_eq!(nearest.to_string(), own);
+        }
     }
 
     #[test]

@@ -18,7 +18,7 @@ use crate::target::stands_for_any;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claims {
     pub(crate) service: ServiceId,
-    pkey: PKey,
+    pub(crate) pkey: PKey,
     /// The requester's GID. A SIDR_REQ has none.
     gid: Option<Gid>,
     /// The source and the destination, if it has an IP CM header.

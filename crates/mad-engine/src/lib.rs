@@ -55,6 +55,6 @@ pub use self::{
     key::{Handle, Key, SessionId},
     notice::{Notice, Phase},
     port_choice::Need,
-    sa::holding::{Holding, Standing, Upkeep},
+    sa::holding::{GroupQuery, Holding, Standing, Upkeep},
     terms::{Arrival, Terms},
 };

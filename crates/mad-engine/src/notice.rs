@@ -4,7 +4,7 @@ use mad_cm::{Confirmation, End, Found, LookupRequest, PathProposal, QpPath, Rout
 use serde::{Deserialize, Serialize};
 
 use crate::report::Answer;
-use crate::{Arrival, Cause, Handle, Message, Terms};
+use crate::{Arrival, Cause, Handle, Message, Standing, Terms};
 
 /// An event of a [`Handle`]. Each handle gets exactly one that [`Self::is_last`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,8 +37,10 @@ pub enum Notice {
     #[serde(skip)]
     Inbound(Box<Message>),
 
-    /// The SA has granted a holding, or has restored it.
-    Held,
+    /// How a holding stands now. The first one says that the SA has granted it.
+    Held(Box<Standing>),
+    /// The SA's record of a group. The last notice.
+    Group(Box<Standing>),
     /// The route that was asked for. The last notice.
     Route(Box<Route>),
     /// The response to our request, whatever its status. The last notice.
@@ -56,8 +58,8 @@ pub enum Notice {
 impl Notice {
     /// Whether the handle is forgotten with this.
     pub const fn is_last(&self) -> bool {
-        use Notice::{Answer, Done, Failed, Response, Route};
-        matches!(self, Route(_) | Response(_) | Answer(_) | Failed(_) | Done)
+        use Notice::{Answer, Done, Failed, Group, Response, Route};
+        matches!(self, Route(_) | Group(_) | Response(_) | Answer(_) | Failed(_) | Done)
     }
 
     /// The handle of the request or lookup that it brings to a listener.

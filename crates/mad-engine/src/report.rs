@@ -1,6 +1,7 @@
 //! What a daemon tells about itself.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::{Cause, Config};
@@ -54,6 +55,9 @@ pub struct PortStatus {
     /// kernel serves it and the configuration names no port.
     #[serde(default)]
     pub is_left_out: bool,
+    /// The addresses that the daemon's address map gives the port.
+    #[serde(default)]
+    pub mapped_addresses: Vec<IpAddr>,
 }
 
 impl PortStatus {
@@ -64,7 +68,9 @@ impl PortStatus {
             true => !port.has_kernel_cm || config.cm.mode.is_beside_kernel(),
             false => config.cm_ports.iter().any(|choice| choice.allows(&port)),
         };
-        Self { is_left_out: refusal.is_some() && !(port.has_cm() && is_asked_for), port, refusal }
+        let is_left_out = refusal.is_some() && !(port.has_cm() && is_asked_for);
+        let mapped_addresses = config.address_map.of_port(&port).collect();
+        Self { port, refusal, is_left_out, mapped_addresses }
     }
 }
 
@@ -122,7 +128,7 @@ pub struct Entry {
     pub pid: u32,
     /// The kernel's cookie for its owner's network namespace, unless that is the daemon's.
     pub namespace: Option<u64>,
-    /// A state of the CM, or `LISTEN`, `BOUND`, `ROUTING` or `LOOKUP`.
+    /// A state of the CM, or `LISTEN`, `BOUND`, `ROUTING`, `LOOKUP` or `JOINED`.
     pub state: String,
     /// The local port.
     pub port: Option<PortId>,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use mad_agent::Path;
+use mad_agent::{Path, Port};
 use mad_cm::{Scoped, Service};
 use mad_port::Destination;
 use mad_wire::cm::PortSpace;
@@ -66,6 +66,9 @@ impl Target {
     }
 
     /// Asks the subnet administrator for a path in this partition.
+    ///
+    /// Without this, the partition is that of the IPoIB interface that leads to the peer, or else
+    /// the default one. Only if that has no path does the subnet administrator choose.
     #[must_use]
     pub const fn in_partition(self, pkey: PKey) -> Self {
         Self { pkey: Some(pkey), ..self }
@@ -115,12 +118,55 @@ impl Target {
         self.service
     }
 
-    /// The same target by GID, if `map` has its IP address.
+    /// The same target by GID, if `map` has its IP address, and from the nearest of the addresses
+    /// that it gives our `ports`.
     #[doc(hidden)]
     #[must_use]
-    pub fn mapped_by(self, map: &AddressMap) -> Self {
+    pub fn mapped_by<'a>(
+        mut self,
+        map: &AddressMap,
+        ports: impl Iterator<Item = &'a Port>,
+    ) -> Self {
         let Via::Ip(destination) = self.via else { return self };
-        map.gid(destination.ip).map_or(self, |gid| Self { via: Via::Gid(gid), ..self })
+        let Some(gid) = map.gid(destination.ip) else { return self };
+        self.via = Via::Gid(gid);
+        let allowed = ports.filter(|port| self.port.is_none_or(|id| id == port.id));
+        if let (None, Some((port, ip))) = (self.source_ip(), map.nearest(allowed, destination.ip)) {
+            self.port = Some(port.id);
+            // A container may name only its interfaces' addresses.
+            if port.interfaces.is_empty()
+                || port.interfaces.iter().any(|it| it.addresses.contains(&ip))
+            {
+                self.source = Some(Scoped((ip, self.source().map_or(0, |it| it.port())).into()));
+            }
+        }
+        self
+    }
+
+    /// The same port number, at whatever address the peer has.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn to_any_address(mut self) -> Self {
+        if let Service::Ip(_, peer) = &mut self.service {
+            peer.set_ip(std::net::Ipv6Addr::UNSPECIFIED.into());
+        }
+        self
+    }
+
+    /// A target that names no IP address, with those that `map` gives the two ends of `path`.
+    /// A Linux listener on an IP address takes no other request.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_mapped_addresses(self, map: &AddressMap, path: &Path) -> Self {
+        let Service::Ip(space, peer) = self.service else { return self };
+        let mut theirs = map.addresses(path.remote_gid);
+        match theirs.find_map(|ip| Some((map.address(path.local_gid.gid, ip)?, ip))) {
+            Some((ours, theirs)) if peer.ip().is_unspecified() && self.source().is_none() => Self {
+                service: Service::Ip(space, (theirs, peer.port()).into()),
+                ..self.with_source((ours, 0).into())
+            },
+            _ => self,
+        }
     }
 
     /// The peer's IP address and port, if that is how the target names it.

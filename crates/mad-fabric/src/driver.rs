@@ -2,7 +2,7 @@
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use mad_wire::{Class, Qpn};
+use mad_wire::{Class, PKey, Qpn};
 use madstack::{Cause, Client, Error, Failure, Limits, Peer, Pending, Result};
 
 use crate::{Progress, Request, Sweep};
@@ -19,6 +19,9 @@ pub fn run<S: Sweep + Send + 'static>(
 ) -> Pending<Result<S::Report>> {
     let (stack, client) = (client.stack(), client.clone());
     let limits = stack.limits();
+    if client.port().is_ok_and(|port| !port.pkeys.contains(&PKey::DEFAULT)) {
+        sweep.set_limited_member();
+    }
     stack.pending(async move {
         let (mut open, mut room) = (FuturesUnordered::new(), 1);
         loop {
@@ -64,6 +67,8 @@ fn is_local(error: &Error) -> bool {
         Cause::Transaction(failure) => {
             matches!(failure, Failure::SendFailed(_) | Failure::PortGone)
         }
+        // A port that requires a GRH asks for the path to each LID.
+        Cause::NoPath => false,
         _ => true,
     }
 }

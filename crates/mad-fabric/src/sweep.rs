@@ -29,6 +29,10 @@ pub trait Sweep: private::Sealed {
     /// Notes that a request has no response, after any retries. A token not in flight is ignored.
     fn handle_failure(&mut self, token: Token);
 
+    /// Notes that the local port is a limited member of the default partition, which explains why
+    /// other limited members do not answer on QP1.
+    fn set_limited_member(&mut self) {}
+
     /// The counts so far.
     fn progress(&self) -> Progress;
 

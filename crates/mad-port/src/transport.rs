@@ -56,6 +56,22 @@ pub trait Transport: fmt::Debug + Send + 'static {
     #[doc(hidden)]
     fn refresh(&mut self, _now: Instant) {}
 
+    /// Notes that the ports' states and LIDs matter now, and says whether ours are recent.
+    #[doc(hidden)]
+    fn need_status(&mut self, _now: Instant) -> bool {
+        true
+    }
+
+    /// Has [`Self::ports`] show the present state and P_Keys of a port. This can take milliseconds.
+    #[doc(hidden)]
+    fn recheck(&mut self, _now: Instant, _: PortId) {}
+
+    /// Whether the kernel's `rdma_cm` has an ID on the port that can be in a multicast group.
+    #[doc(hidden)]
+    fn kernel_may_join(&self, _: PortId) -> bool {
+        false
+    }
+
     /// Whether the host's routes send `flow` by its interface.
     #[doc(hidden)]
     fn has_route(&mut self, _flow: Flow) -> bool {

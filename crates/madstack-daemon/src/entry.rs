@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use mad_agent::Namespace;
 use mad_cm::{Confirmation, IpEndpoints, Scoped, Serves, Service};
 use mad_engine::protocol::Token;
-use mad_engine::{Handle, Notice, Phase, Target};
+use mad_engine::{GroupQuery, Handle, Notice, Phase, Standing, Target};
 use mad_wire::ServiceId;
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,10 @@ pub(crate) enum Kind {
     /// Our service, if the request came to us, and the peer.
     Connection(Option<Service>, Peer),
     Lookup(Option<Service>, Peer),
+    /// A question for a route or for a group's record.
     Route,
+    /// A multicast membership, and how it last stood.
+    Group(Box<GroupQuery>, Option<Box<Standing>>),
 }
 
 /// The other end, for operators.
@@ -97,6 +100,10 @@ impl Kind {
             }
             _ => None,
         }
+    }
+
+    pub(crate) const fn is_group(&self) -> bool {
+        matches!(self, Self::Group(..))
     }
 
     pub(crate) const fn is_listener(&self) -> bool {

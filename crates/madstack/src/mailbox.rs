@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use mad_cm::{Confirmation, End};
-use mad_engine::{Handle, Message, Notice};
+use mad_engine::{Handle, Message, Notice, Standing};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
@@ -53,6 +54,14 @@ impl Inbox {
         None
     }
 
+    /// How a holding last stood.
+    pub(crate) fn standing(&self) -> Option<&Standing> {
+        self.notices.iter().find_map(|(notice, _)| match notice {
+            Notice::Held(standing) => Some(&**standing),
+            _ => None,
+        })
+    }
+
     pub(crate) fn has_room_for(&self, request: &Message) -> bool {
         let size = |message: &Message| message.data().map_or(0, <[u8]>::len);
         let sizes = self.notices.iter().map(|(notice, _)| match notice {
@@ -78,8 +87,8 @@ impl Inbox {
             Notice::Closed(end) => return self.end = Some(end),
             Notice::Done => return,
             // Only the latest counts, so a peer cannot pile them up.
-            Notice::PathProposed(_) => {
-                self.take(|earlier| matches!(earlier, Notice::PathProposed(_)));
+            Notice::PathProposed(_) | Notice::Held(_) => {
+                self.take(|earlier| discriminant(earlier) == discriminant(&notice));
             }
             // A request that was given up has left the backlog, so nothing else bounds them.
             _ if child.is_some() && self.notices.len() > self.prune_at => {

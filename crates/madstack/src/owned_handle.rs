@@ -41,9 +41,13 @@ impl Stack {
 
     /// A daemon does not know its client's address map, so that is applied here.
     pub(crate) fn mapped(&self, target: Target) -> Box<Target> {
-        Box::new(
-            self.0.client_config.as_ref().map_or(target, |it| target.mapped_by(&it.address_map)),
-        )
+        let Some(config) = self.0.client_config.as_ref().filter(|it| !it.address_map.is_empty())
+        else {
+            return Box::new(target);
+        };
+        let ports = self.port_statuses();
+        let served = ports.iter().filter(|status| status.refusal.is_none());
+        Box::new(target.mapped_by(&config.address_map, served.map(|status| &status.port)))
     }
 
     /// Passes on a decision that has been checked, if the handle still belongs to `mailbox`.

@@ -60,7 +60,10 @@ impl Stack {
     pub fn ports(&self) -> Vec<Port> {
         self.0.with(|it| match &it.session {
             Some(session) => session.ports.iter().map(|status| status.port.clone()).collect(),
-            None => it.engine().ports().to_vec(),
+            None => {
+                it.engine().need_status();
+                it.engine().ports().to_vec()
+            }
         })
     }
 

@@ -24,7 +24,8 @@ impl Stack {
     /// Like [`Self::find_path`], with the source address that goes with the path.
     pub fn find_route(&self, target: impl Into<Target>) -> Pending<Result<Route>> {
         let target = target.into();
-        let owned = self.begin(|handle| Request::FindRoute { handle, target: self.mapped(target) });
+        let mapped = self.mapped(target);
+        let owned = self.begin(|handle| Request::FindRoute { handle, target: mapped });
         self.pending(async move {
             match owned.next(|notice| matches!(notice, Notice::Route(_))).await {
                 Ok(Notice::Route(route)) => Ok(*route),

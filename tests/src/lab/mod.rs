@@ -21,7 +21,8 @@
 //! | `load-module NAME...` | Loads those in `MODULES` of `kernel.rs`, such as `8021q` or `bonding` |
 //! | `second-device` | Adds `rxe1` on the [second link](Lab::second_link), in 198.51.100.0/24 |
 //! | `nvme-target ADDRESS` | Offers a RAM disk by the kernel's NVMe-oF |
-//! | `start-sm [FLAG...]` | Starts OpenSM on [InfiniBand](Lab::infiniband) |
+//! | `start-sm [FLAG...]`, `start-sm stop` | Starts OpenSM on [InfiniBand](Lab::infiniband), in place of any other, or kills it |
+//! | `pair NAME [VALUE]` | Reads or sets a parameter of those adapters, such as `loss` |
 //! | `cm-peer listen ADDRESS PORT COUNT`, `cm-peer connect ...` | The kernel's CM with no verbs |
 //! | `cm-trial listen PORT`, `cm-trial connect PORT` | Run many connections side by side, and print their events |
 //! | `probe-host STEP...` | Prints what librdmacm makes of the host's addresses, QoS and changes |

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use mad_topology::Topology;
+use madstack_tests::diags::{assert_between, perfquery_counters};
 use madstack_tests::ibsim::{Ibsim, Node};
 use madstack_tests::paths::program;
 use madstack_tests::promtool;
@@ -37,26 +38,7 @@ fn find<'a>(report: &'a Value, description: &str, number: u8) -> &'a Value {
 /// What perfquery shows without and then with `-x`, by name in lower case.
 fn perfquery(node: Node<'_>, args: &[&str]) -> BTreeMap<String, u64> {
     let text = node.run("perfquery", args) + &node.run("perfquery", &[&["-x"], args].concat());
-    let counter = |line: &str| {
-        let (name, value) = line.split_once(':').filter(|(name, _)| !name.contains("Select"))?;
-        Some((name.to_lowercase(), value.trim_start_matches('.').parse().ok()?))
-    };
-    let mut counters: BTreeMap<_, _> = text.lines().filter_map(counter).collect();
-    // perfquery prints it even where the agent does not claim to keep it, as ibsim's does not.
-    counters.remove("qp1dropped");
-    counters
-}
-
-/// The queries are traffic too, so our reading must lie between two of perfquery's.
-#[track_caller]
-fn assert_between(before: &BTreeMap<String, u64>, port: &Value, after: &BTreeMap<String, u64>) {
-    let ours = port["counters"].as_object().unwrap();
-    assert_eq!((ours.len(), before.len()), (21, 21), "{port} {before:?}");
-    for (name, value) in ours {
-        let name = name.replace('_', "");
-        let range = before[&name]..=after[&name];
-        assert!(range.contains(&value.as_u64().unwrap()), "{name} is not in {range:?}: {port}");
-    }
+    perfquery_counters(&text)
 }
 
 #[test]

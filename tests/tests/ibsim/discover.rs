@@ -1,9 +1,9 @@
 //! `madstack discover` beside ibnetdiscover.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Output, Stdio};
 
 use mad_topology::Topology;
+use madstack_tests::diags::records;
 use madstack_tests::ibsim::{Ibsim, Node};
 use madstack_tests::paths::program;
 use serde_json::Value;
@@ -18,15 +18,6 @@ pub(crate) fn madstack(node: Node<'_>, args: &[&str]) -> (Option<i32>, String, S
     let Output { status, stdout, stderr } =
         node.command(program("madstack")).args(args).output().unwrap();
     (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
-}
-
-/// The lines of each node, as they are, by the line that names it.
-fn records(text: &str) -> BTreeMap<&str, BTreeSet<&str>> {
-    let is_heading = |line: &&str| ["Switch\t", "Ca\t", "Rt\t"].iter().any(|k| line.starts_with(k));
-    let records = text.split("\n\n").skip(1);
-    records
-        .map(|lines| (lines.lines().find(is_heading).unwrap(), lines.lines().collect()))
-        .collect()
 }
 
 #[track_caller]

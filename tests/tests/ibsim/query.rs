@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mad_topology::Topology;
 use mad_wire::Text;
+use madstack_tests::diags::{assert_agree, number, our_fields};
 use madstack_tests::ibsim::{Ibsim, Node};
 use madstack_tests::paths::program;
 use serde_json::{Value, json};
@@ -39,61 +40,6 @@ fn ours(node: Node<'_>, args: &str) -> Vec<Value> {
 fn theirs(node: Node<'_>, line: &str) -> String {
     let words: Vec<&str> = line.split_whitespace().collect();
     node.run(words[0], &words[1..])
-}
-
-/// The lines of the form `Name:....value`.
-fn their_fields(text: &str) -> Vec<(&str, &str)> {
-    let fields = text.lines().filter(|line| !line.starts_with('#'));
-    let fields = fields.filter_map(|line| line.split_once(":.").or(line.split_once("..")));
-    fields.map(|(name, value)| (name.trim(), value.trim_start_matches('.').trim())).collect()
-}
-
-fn our_fields(record: &Value) -> Vec<(&str, &Value)> {
-    // infiniband-diags 44 is older than XDR.
-    let fields = record.as_object().unwrap().iter().filter(|(name, _)| *name != "link_speed_ext2");
-    let flat = fields.flat_map(|(name, value)| match value {
-        Value::Object(_) => our_fields(value),
-        _ => vec![(name.as_str(), value)],
-    });
-    flat.collect()
-}
-
-fn number(text: &str) -> Option<u64> {
-    text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
-}
-
-/// The number on the wire, from the words that infiniband-diags has for it.
-fn decode(name: &str, text: &str) -> Option<u64> {
-    let word = |word: &str| match word {
-        "No Extended Speed" => Some(0),
-        "1X" | "2.5 Gbps" | "14.0625 Gbps" | "Channel Adapter" | "Down" | "VL0" => Some(1),
-        "4X" | "5.0 Gbps" | "25.78125 Gbps" | "Switch" | "Initialize" | "Polling" => Some(2),
-        "8X" | "10.0 Gbps" | "53.125 Gbps" | "Active" | "VL0-7" => Some(4),
-        "LinkUp" => Some(5),
-        "12X" | "106.25 Gbps" => Some(8),
-        "2X" => Some(16),
-        bytes if name.ends_with("MTU") || name == "MtuCap" => {
-            number(bytes).map(|bytes| u64::from(bytes.ilog2() - 7))
-        }
-        other => number(other),
-    };
-    text.split(" or ").map(word).sum()
-}
-
-/// Both print the fields in the order of the wire, so they are compared by place.
-#[track_caller]
-fn assert_agree(ours: &[(&str, &Value)], theirs: &str) {
-    let mut fields = their_fields(theirs);
-    fields.retain(|(name, _)| !["Mkey", "reserved", "resv2"].contains(name));
-    assert_eq!(ours.len(), fields.len(), "{ours:?}\n{theirs}");
-    for (&(our_name, ours), (name, theirs)) in ours.iter().zip(fields) {
-        let as_number = ours.as_u64().or(ours.as_bool().map(u64::from));
-        let agree = match as_number.or_else(|| number(ours.as_str()?)) {
-            Some(ours) => decode(name, theirs) == Some(ours),
-            None => ours == theirs,
-        };
-        assert!(agree, "our {our_name} is {ours}, and their {name} is {theirs}");
-    }
 }
 
 #[track_caller]

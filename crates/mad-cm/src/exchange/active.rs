@@ -123,6 +123,7 @@ impl Cm {
             local,
             remote: Side::default(),
             peer: primary.address,
+            peer_port: path.remote_gid.guid(),
             transport: connect.transport,
             retry_count,
             pkey: path.pkey,

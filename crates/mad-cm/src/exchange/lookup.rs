@@ -7,7 +7,7 @@ use std::time::Duration;
 use mad_agent::{Address, Instant};
 use mad_stats::DropReason;
 use mad_wire::cm::{CmMessage, MessageKind, SidrRep, SidrReq, SidrStatus};
-use mad_wire::{CommId, Mad, QKey, Qpn, ServiceId};
+use mad_wire::{CommId, Lid, Mad, QKey, Qpn, ServiceId};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -73,6 +73,12 @@ impl Lookups {
         self.by_id.iter().map(|(&id, pending)| match pending {
             Pending::Asked(peer) | Pending::Received(Inquiry { from: peer, .. }, _) => (id, peer),
         })
+    }
+
+    pub(crate) fn reroute(&mut self, id: CommId, lid: Lid) {
+        if let Some(Pending::Asked(peer)) = self.by_id.get_mut(&id) {
+            peer.lid = lid;
+        }
     }
 
     pub(crate) fn len(&self) -> usize {

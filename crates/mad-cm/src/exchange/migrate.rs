@@ -3,7 +3,7 @@
 use mad_agent::{Address, Instant, Path};
 use mad_stats::DropReason;
 use mad_wire::cm::{Apr, AprStatus, CmMessage, Lap, MessageKind};
-use mad_wire::{CommId, PKey, PortId, TimeoutExp};
+use mad_wire::{CommId, Guid, PKey, PortId, TimeoutExp};
 
 use super::{Handled, Seen};
 use crate::outbox::{Outgoing, Schedule};
@@ -225,7 +225,9 @@ impl Cm {
         if let Some(alternate) = migration.alternate.take() {
             migration.last = None;
             (connection.primary, connection.peer) = (alternate, alternate.address);
-            self.outbox.reroute(id, alternate.address);
+            // The alternate path may end at another port, of which we do not keep the GID.
+            connection.peer_port = Guid(0);
+            self.outbox.reroute(id, |outgoing| outgoing.to = alternate.address);
         }
     }
 }

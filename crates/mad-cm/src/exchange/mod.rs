@@ -7,6 +7,7 @@ pub(crate) mod migrate;
 mod passive;
 mod reject;
 mod release;
+mod reroute;
 mod stall;
 
 use mad_stats::DropReason;

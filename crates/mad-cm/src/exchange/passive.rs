@@ -159,6 +159,7 @@ impl Cm {
             local: Side { id, guid: from.port.guid, psn, ..Side::default() },
             remote,
             peer: wire_path::way_back(from, &path),
+            peer_port: path.remote_gid.guid(),
             transport,
             retry_count: req.retry_count(),
             pkey: path.pkey,

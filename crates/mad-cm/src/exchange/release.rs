@@ -108,6 +108,10 @@ impl Cm {
         if dreq.remote_qpn() != connection.local.qpn {
             return Err(DropReason::WrongQpn);
         }
+        // The subnet manager may have given the peer another LID since it connected.
+        if from.port == connection.peer.port {
+            connection.peer.lid = from.lid;
+        }
         let private_data = PrivateData::new(&dreq.private_data());
         match connection.state {
             state @ (State::RepSent | State::Established) => {

@@ -162,8 +162,14 @@ impl Outbox {
     }
 
     /// Sends any further repeats of the message that `id` waits on by another path.
-    pub(crate) fn reroute(&mut self, id: CommId, to: Address) {
-        self.unanswered.entry(id).and_modify(|entry| entry.outgoing.to = to);
+    pub(crate) fn reroute(&mut self, id: CommId, change: impl FnOnce(&mut Outgoing)) {
+        self.unanswered.entry(id).and_modify(|entry| change(&mut entry.outgoing));
+    }
+
+    /// Where the request that `id` waits on goes, if it has waited too long to be in a queue.
+    pub(crate) fn overdue_at(&self, now: Instant, id: CommId) -> Option<Address> {
+        let entry = self.unanswered.get(&id).filter(|it| it.is_request() && it.tries > 0)?;
+        (now - entry.first_sent >= Unanswered::HOLD).then_some(entry.outgoing.to)
     }
 
     /// Throws away what was about to leave by a port that has gone.

@@ -1,20 +1,20 @@
 //! The CM's calls and events, under keys.
 
-use mad_agent::Transmit;
+use mad_agent::{Path, Transmit};
 use mad_cm::{End, Event, EventKind, Route, Scoped, Service, State};
 use mad_wire::CommId;
-use mad_wire::cm::{Message, RejReason};
+use mad_wire::cm::{Message, RejReason, SidrStatus};
 
 use super::routing::Purpose;
 use super::{Engine, Job};
-use crate::sa::path_cache::PathQuery;
 use crate::{Arrival, Cause, Decision, Key, Notice, Terms};
 
 /// What a requester asked for.
 #[derive(Debug)]
 pub(super) struct Asked {
     pub(super) service: Service,
-    pub(super) question: Option<PathQuery>,
+    /// Only on InfiniBand, and not after a restart.
+    pub(super) path: Option<Path>,
 }
 
 impl Engine {
@@ -28,7 +28,7 @@ impl Engine {
             self.clear_qpn(route.path.port, connect.offer.qpn, caller)?;
         }
         let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
-        let (service, question) = (routing.target.service, routing.question);
+        let service = routing.target.service;
         // The route may have come long after the call.
         self.cm.queue_as(key.session);
         let (id, named) = match &routing.purpose {
@@ -40,7 +40,8 @@ impl Engine {
             Purpose::Path => return Ok(()),
         };
         self.timers.cancel(key);
-        let asked = Some(Box::new(Asked { service, question }));
+        let path = Some(route.path).filter(|path| path.remote_lid.is_unicast());
+        let asked = Some(Box::new(Asked { service, path }));
         self.begin(key, Job::Exchange { id, asked, named });
         if self.holds_sends {
             self.notices.push_back((key, Notice::Routed));
@@ -133,10 +134,10 @@ impl Engine {
                 let Some(Job::Exchange { asked, named, .. }) = self.jobs.get_mut(&key) else {
                     return;
                 };
-                if let Some(question) = asked.take().and_then(|asked| asked.question)
+                if let Some(path) = asked.take().and_then(|asked| asked.path)
                     && casts_doubt_on_path(&end)
                 {
-                    self.paths.distrust(&question);
+                    self.paths.distrust(&path);
                 }
                 self.owners.release(id, named.take());
                 self.failures.extend(summary.filter(|_| self.holds_sends).map(|it| (key, *it)));
@@ -168,11 +169,13 @@ impl Engine {
     }
 }
 
+/// Whether another port may have the LID that we sent to, or none.
 fn casts_doubt_on_path(end: &End) -> bool {
     match end {
-        End::Rejected(rejection) => {
-            matches!(rejection.reason, RejReason::INVALID_GID | RejReason::INVALID_LID)
-        }
-        other => matches!(other, End::TimedOut(_)),
+        End::Rejected(rejection) => matches!(
+            rejection.reason,
+            RejReason::INVALID_GID | RejReason::INVALID_LID | RejReason::INVALID_SERVICE_ID
+        ),
+        other => matches!(other, End::TimedOut(_) | End::LookupRefused(SidrStatus::UNSUPPORTED, _)),
     }
 }

@@ -64,7 +64,7 @@ impl Engine {
                 SavedExchange::Connection(it, asked) => (engine.cm.restore(engine.now, it)?, asked),
                 SavedExchange::Lookup(it) => (engine.cm.restore_lookup(engine.now, it)?, None),
             };
-            let asked = asked.map(|service| Box::new(Asked { service, question: None }));
+            let asked = asked.map(|service| Box::new(Asked { service, path: None }));
             let open = engine.cm.summary(id).filter(|summary| !summary.is_closed);
             let named = open.and_then(|it| Some((it.peer.port.guid, it.local_qpn?)));
             let named = named.and_then(|named| engine.owners.take(id, named, engine.caller));

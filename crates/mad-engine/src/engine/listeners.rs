@@ -122,7 +122,7 @@ pub(super) fn can_reach(port: &Port, namespace: Namespace, ip: Option<IpAddr>) -
     }
 }
 
-fn has_address(port: &Port, namespace: Namespace, ip: IpAddr) -> bool {
+pub(super) fn has_address(port: &Port, namespace: Namespace, ip: IpAddr) -> bool {
     port.interfaces_in(namespace).any(|it| it.addresses.contains(&ip))
 }
 

@@ -6,6 +6,7 @@
 
 mod callers;
 mod connections;
+mod groups;
 mod handover;
 mod listeners;
 mod path_queries;
@@ -13,6 +14,7 @@ mod ports;
 mod qpn_owners;
 mod relisten;
 mod requests;
+mod rerouting;
 mod routing;
 mod transactions;
 mod upkeep;
@@ -110,6 +112,8 @@ enum Job {
         named: Option<QueuePair>,
     },
     Transaction(TransactionId),
+    /// A transaction that asks the SA for a group's record.
+    GroupQuery(TransactionId),
     Server(PortId, Registration, AgentId),
     SmMark(PortId),
     Holding,
@@ -185,6 +189,7 @@ impl Engine {
             taken += 1;
         }
         self.release_overdue_requests();
+        self.check_memberships();
         self.dispatcher.handle_timeout(self.now);
         self.cm.handle_timeout(self.now);
         for _ in 0..INPUT_SLICE {
@@ -277,6 +282,7 @@ impl Engine {
             self.dispatcher.poll_timeout(),
             self.cm.poll_timeout(),
             self.early.deadline(),
+            self.holdings.next_check(),
             self.transport.poll_timeout(),
             self.timers.next(),
         ])
@@ -332,7 +338,12 @@ impl Engine {
         let is_cm = self.mode.registration().overlaps(&Registration::of(&transmit.mad))
             && self.cm_agents.contains_key(&transmit.to.port);
         let error = match outcome {
-            Ok(()) if is_cm => return self.cm.count_sent(transmit),
+            Ok(()) if is_cm => {
+                if transmit.is_repeat && transmit.to.lid.is_unicast() {
+                    self.look_for_silent_peer(transmit);
+                }
+                return self.cm.count_sent(transmit);
+            }
             Ok(()) => return,
             Err(error) => error,
         };
@@ -388,7 +399,7 @@ impl Engine {
                     self.failures.extend(self.cm.summary(id).map(|summary| (key, summary)));
                 }
             }
-            Job::Transaction(id) => {
+            Job::Transaction(id) | Job::GroupQuery(id) => {
                 if self.by_transaction.remove(&id).is_some() {
                     self.dispatcher.cancel(self.now, id);
                 }

@@ -5,21 +5,24 @@ use mad_wire::sa::{PathRecord, SaStatus};
 use mad_wire::{Mad, Method, PortId, Status};
 
 use super::{Engine, Job};
-use crate::sa::path_cache::PathQuery;
+use crate::sa::path_cache::{LIFETIME, PathQuery};
 use crate::{Cause, Key, Notice};
 
 impl Engine {
     pub(super) fn ask_sa(&mut self, key: Key, question: PathQuery) -> Result<(), Cause> {
-        if let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) {
-            routing.question = Some(question);
+        // After an idle time, the port may have another LID than the cached paths.
+        let is_port_known = self.transport.need_status(self.now);
+        match self.paths.get(self.now, &question, LIFETIME).filter(|_| is_port_known) {
+            Some(path) => self.on_path(key, path)?,
+            None => self.join_path_query(key, question),
         }
-        if let Some(path) = self.paths.get(self.now, &question) {
-            return self.on_path(key, path);
-        }
+        Ok(())
+    }
+
+    pub(super) fn join_path_query(&mut self, key: Key, question: PathQuery) {
         if self.paths.join(question, key) {
             self.send_path_query(question);
         }
-        Ok(())
     }
 
     fn send_path_query(&mut self, question: PathQuery) {
@@ -73,14 +76,32 @@ impl Engine {
             Some(cause) => return Err(cause),
             None => {}
         }
-        let local_gid = self.port(question.port)?.find_gid(question.from).unwrap_or_default();
-        let path = question.path(local_gid, answer.attribute());
-        path.ok_or(Cause::BadResponse("its path leads elsewhere"))
+        let port = self.port(question.port)?;
+        let path =
+            question.path(port.find_gid(question.from).unwrap_or_default(), answer.attribute());
+        let mut path = path.ok_or(Cause::BadResponse("its path leads elsewhere"))?;
+        // Not every subnet manager knows which ports need a GRH.
+        path.hop_limit = path.hop_limit.max(port.requires_grh().into());
+        Ok(path)
     }
 
     fn finish_path_query(&mut self, question: PathQuery, path: &Result<Path, Cause>) {
         for key in self.paths.settle(self.now, question, path.as_ref().ok().copied()) {
-            if let Err(cause) = path.clone().and_then(|path| self.on_path(key, path)) {
+            let outcome = match (self.jobs.get(&key), path) {
+                (Some(Job::Routing(_)), Ok(path)) => self.on_path(key, *path),
+                (Some(Job::Routing(it)), Err(Cause::NoPath))
+                    if it.takes_any_partition && question.pkey.is_some() =>
+                {
+                    self.ask_sa(key, PathQuery { pkey: None, ..question })
+                }
+                (Some(Job::Routing(_)), Err(cause)) => Err(cause.clone()),
+                (_, Ok(path)) => {
+                    self.reroute(key, path);
+                    Ok(())
+                }
+                (_, Err(_)) => Ok(()),
+            };
+            if let Err(cause) = outcome {
                 self.end(key, Notice::Failed(cause));
             }
         }

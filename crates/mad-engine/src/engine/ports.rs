@@ -2,7 +2,7 @@
 
 use mad_agent::{AgentId, Namespace, Port, PortState, Registration};
 use mad_port::{Error, HostEvent};
-use mad_wire::PortId;
+use mad_wire::{PKey, PortId};
 
 use super::listeners::can_reach;
 use super::{Engine, Job};
@@ -141,6 +141,34 @@ impl Engine {
     /// Takes in the changes of the host that are under way, without waiting for their news.
     pub fn refresh_ports(&mut self) {
         self.transport.refresh(self.scheduler.now());
+        self.take_ports();
+    }
+
+    /// Has the ports' states and LIDs read more often for a while, since someone looks at them.
+    pub fn need_status(&mut self) {
+        self.transport.need_status(self.scheduler.now());
+    }
+
+    /// An idle stack reads a port's state seldom, so it looks again before work fails for that.
+    pub fn recheck_if_down(&mut self, id: PortId) {
+        if self.port(id).is_ok_and(|port| port.state != PortState::Active) {
+            self.call(|engine| engine.recheck(id));
+        }
+    }
+
+    /// The same holds for its partitions.
+    pub(super) fn recheck_unless_member(&mut self, id: PortId, pkey: PKey) {
+        if self.port(id).is_ok_and(|port| port.has_sa() && port.pkey_index(pkey).is_none()) {
+            self.recheck(id);
+        }
+    }
+
+    fn recheck(&mut self, id: PortId) {
+        self.transport.recheck(self.now, id);
+        self.take_ports();
+    }
+
+    fn take_ports(&mut self) {
         for port in self.transport.ports() {
             if self.port(port.id).is_ok() {
                 self.on_port_changed(port);
@@ -175,8 +203,10 @@ impl Engine {
         // The subnet administrator's answers do not depend on the host's interfaces.
         (before.interfaces, before.uses_ipoib) = (port.interfaces.clone(), port.uses_ipoib);
         if before != port {
+            // On these Linux takes every membership as lost, and a subnet manager does drop them.
+            let place = |it: &Port| (it.state, it.lid, it.sm_lid);
             self.ask_paths_again(id);
-            self.renew_holdings(id);
+            self.renew_holdings(id, place(&before) != place(&port));
         }
     }
 
@@ -191,7 +221,7 @@ impl Engine {
         self.dispatcher.handle_port_gone(self.now, id);
         self.cm.remove_port(self.now, id);
         self.paths.flush(id);
-        self.renew_holdings(id);
+        self.renew_holdings(id, true);
     }
 }
 

@@ -56,6 +56,7 @@ impl Engine {
 
     fn deliver_or_hold(&mut self, deadline: Instant, mut from: Address, mad: &Mad) {
         let Some(claims) = Claims::of(mad) else { return self.cm.handle_mad(self.now, &from, mad) };
+        self.recheck_unless_member(from.port, claims.pkey);
         let mut ingress = self.check_ingress(&mut from, claims);
         if !ingress.has_valid_addresses {
             // Its destination may have come to the host a moment ago.

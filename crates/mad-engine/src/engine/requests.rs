@@ -4,8 +4,8 @@ use mad_wire::cm::PortSpace;
 
 use super::Engine;
 use super::routing::Purpose;
-use crate::Notice;
 use crate::protocol::Request;
+use crate::{Cause, Handle, Notice};
 
 /// The most source ports that one question gets.
 const MAX_SOURCE_PORTS: u16 = 256;
@@ -16,10 +16,8 @@ impl Engine {
     pub fn submit(&mut self, request: Request) {
         self.call(|engine| match request {
             Request::Listen { handle, service, serves, backlog } => {
-                let key = engine.key(handle);
-                if let Err(cause) = engine.listen(key, service, serves, backlog) {
-                    engine.notices.push_back((key, Notice::Failed(cause)));
-                }
+                let listening = engine.listen(engine.key(handle), service, serves, backlog);
+                engine.fail_on_error(handle, listening);
             }
             Request::StartServing { handle, serves, backlog } => {
                 engine.start_serving(engine.key(handle), serves, backlog);
@@ -34,6 +32,14 @@ impl Engine {
             Request::FindRoute { handle, target } => {
                 engine.begin_routing(engine.key(handle), *target, Purpose::Path);
             }
+            Request::Join { handle, group } => {
+                let joined = engine.join(handle, &group);
+                engine.fail_on_error(handle, joined);
+            }
+            Request::FindGroup { handle, group } => {
+                let asked = engine.find_group(handle, &group);
+                engine.fail_on_error(handle, asked);
+            }
             Request::Decide { handle, decision } => engine.decide(engine.key(handle), &decision),
             Request::Close { handle } => engine.abandon(engine.key(handle)),
             Request::Hello { .. }
@@ -41,6 +47,12 @@ impl Engine {
             | Request::Ask { .. }
             | Request::WatchHost => {}
         });
+    }
+
+    fn fail_on_error(&mut self, handle: Handle, begun: Result<(), Cause>) {
+        if let Err(cause) = begun {
+            self.notices.push_back((self.key(handle), Notice::Failed(cause)));
+        }
     }
 
     /// The next ephemeral ports in turn, for the caller's requests. There are fewer if listeners

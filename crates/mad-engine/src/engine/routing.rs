@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use mad_agent::{GidKind, Instant, Namespace, Path, Port};
 use mad_cm::{Connect, Lookup, Route, Service};
-use mad_port::{Destination, IpRoute};
-use mad_wire::Gid;
+use mad_port::{Destination, Flow, IpRoute};
+use mad_wire::{Gid, PKey, PortId};
 
-use super::listeners::can_reach;
+use super::listeners::{can_reach, has_address};
 use super::{Caller, Engine, Job};
 use crate::sa::path_cache::{FarEnd, PathQuery};
 use crate::target::{Via, stands_for_any};
@@ -21,8 +21,8 @@ use crate::{Cause, Key, Need, Notice, PortChoice, Target};
 pub(super) struct Routing {
     pub(super) target: Target,
     pub(super) purpose: Purpose,
-    /// The question that the path answers, if it comes from the SA.
-    pub(super) question: Option<PathQuery>,
+    /// Whether the partition that the SA is asked for first is only our preference.
+    pub(super) takes_any_partition: bool,
     pub(super) caller: Caller,
     source: Option<IpAddr>,
     began: Instant,
@@ -66,7 +66,8 @@ impl Engine {
         if let Some(&mut deadline) = purpose.deadline() {
             self.timers.set(key, began + deadline);
         }
-        let routing = Routing { target, purpose, question: None, caller, source: None, began };
+        let routing =
+            Routing { target, purpose, takes_any_partition: false, caller, source: None, began };
         self.begin(key, Job::Routing(Box::new(routing)));
         if let Err(cause) = checked.and_then(|()| self.route(key, target)) {
             self.end(key, Notice::Failed(cause));
@@ -76,7 +77,10 @@ impl Engine {
     fn route(&mut self, key: Key, target: Target) -> Result<(), Cause> {
         let namespace = self.caller.namespace;
         let to = match target.via {
-            Via::Path(path) => return self.on_path(key, path),
+            Via::Path(path) => {
+                self.recheck_if_down(path.port);
+                return self.on_path(key, path);
+            }
             // The map has the host's addresses, and no container's.
             Via::Ip(mut destination) => match self.address_map.gid(destination.ip) {
                 Some(gid) if namespace.is_own() => FarEnd::Gid(gid),
@@ -88,10 +92,12 @@ impl Engine {
             Via::Gid(gid) => FarEnd::Gid(gid),
             Via::Lid(lid) => FarEnd::Lid(lid),
         };
-        let port = match target.port {
-            Some(id) => self.port(id)?,
-            None => self.default_port(namespace)?,
+        let id = match target.port.or_else(|| self.port_by_address(&target, namespace)) {
+            Some(id) => id,
+            None => self.default_port(namespace)?.id,
         };
+        self.recheck_if_down(id);
+        let port = self.port(id)?;
         let interface = port.interfaces_in(namespace).next();
         if let Via::Gid(gid) = target.via
             && (port.is_roce() || gid.to_ip().is_ipv4())
@@ -103,13 +109,65 @@ impl Engine {
             }
             return self.resolve(key, destination);
         }
-        let mut pkey = target.pkey;
-        if !namespace.is_own() {
-            pkey = pkey.or(interface.ok_or(Cause::OutsideNamespace)?.pkey);
+        if !namespace.is_own() && interface.is_none() {
+            return Err(Cause::OutsideNamespace);
         }
-        let from = port.gids.first().map(|entry| entry.gid).unwrap_or_default();
+        let source = target.source_ip().and_then(|ip| port.find_gid(self.address_map.gid(ip)?));
+        let from = source.or(port.gids.first().copied()).unwrap_or_default().gid;
+        let pkey = target.pkey.or_else(|| self.preferred_partition(id, &target, namespace));
+        if let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) {
+            routing.takes_any_partition = target.pkey.is_none() && namespace.is_own();
+        }
         let (service, qos_class) = (target.service.id(), target.qos_class());
-        self.ask_sa(key, PathQuery { port: port.id, from, to, pkey, service, qos_class })
+        self.ask_sa(key, PathQuery { port: id, from, to, pkey, service, qos_class })
+    }
+
+    /// The port that has the chosen source address, or else the mapped address nearest the peer's.
+    fn port_by_address(&self, target: &Target, namespace: Namespace) -> Option<PortId> {
+        let mut usable = self
+            .ports
+            .iter()
+            .filter(|port| port.has_sa() && self.may_claim(port) && !self.is_kernels(port));
+        let map = Some(&self.address_map).filter(|_| namespace.is_own());
+        let port = match (target.source_ip(), target.via) {
+            (Some(source), _) => usable.find(|port| {
+                has_address(port, namespace, source)
+                    || map.is_some_and(|map| map.of_port(port).any(|ip| ip == source))
+            }),
+            (None, Via::Ip(peer)) => map?.nearest(usable, peer.ip).map(|(port, _)| port),
+            (None, _) => None,
+        };
+        port.map(|port| port.id)
+    }
+
+    /// A Linux listener takes a request only in the partition of an IPoIB interface. Ours that has
+    /// the source address or leads to the peer is the best guess, and then the default partition.
+    fn preferred_partition(
+        &mut self,
+        id: PortId,
+        target: &Target,
+        namespace: Namespace,
+    ) -> Option<PKey> {
+        let port = self.ports.iter().find(|port| port.id == id)?;
+        let peer = target.service.socket_addr().map(|peer| peer.ip().to_canonical());
+        let peer = peer.filter(|ip| !stands_for_any(*ip) && port.interfaces.len() > 1);
+        let best = port.interfaces_in(namespace).min_by_key(|it| {
+            let has_source = target.source_ip().is_some_and(|ip| it.addresses.contains(&ip));
+            let leads_to = |to: IpAddr| {
+                // Every interface has a route to a link-local address, such as a GID.
+                let is_like = |from: &&IpAddr| match from {
+                    IpAddr::V4(_) => to.is_ipv4(),
+                    IpAddr::V6(from) => to.is_ipv6() && !from.is_unicast_link_local(),
+                };
+                let flow = |&from| Flow { namespace, interface: it.index, from, to };
+                it.addresses
+                    .iter()
+                    .find(is_like)
+                    .is_some_and(|from| self.transport.has_route(flow(from)))
+            };
+            Reverse((has_source, peer.is_some_and(leads_to), it.is_in_partition(PKey::DEFAULT)))
+        });
+        best.and_then(|it| it.pkey).or(port.pkey_index(PKey::DEFAULT).map(|_| PKey::DEFAULT))
     }
 
     /// The port to ask for paths from: one whose CM we may take, and one with an SA, if possible.
@@ -149,10 +207,11 @@ impl Engine {
         let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
         routing.source = Some(route.source);
         let (target, mut path) = (routing.target, route.path);
+        self.recheck_if_down(path.port);
         if self.port(path.port)?.has_sa() {
             let (from, to) = (path.local_gid.gid, FarEnd::Gid(path.remote_gid));
             let (service, qos_class) = (target.service.id(), target.qos_class());
-            let (port, pkey) = (path.port, Some(path.pkey));
+            let (port, pkey) = (path.port, target.pkey.or(Some(path.pkey)));
             return self.ask_sa(key, PathQuery { port, from, to, pkey, service, qos_class });
         }
         // The transport may have found an interface of which we have yet to hear.
@@ -170,9 +229,13 @@ impl Engine {
     }
 
     pub(super) fn on_path(&mut self, key: Key, mut path: Path) -> Result<(), Cause> {
-        let Some(Job::Routing(routing)) = self.jobs.get(&key) else { return Ok(()) };
-        let (target, routed_from, namespace) =
-            (routing.target, routing.source, routing.caller.namespace);
+        let Some(Job::Routing(routing)) = self.jobs.get_mut(&key) else { return Ok(()) };
+        let namespace = routing.caller.namespace;
+        if namespace.is_own() && path.local_gid.kind == GidKind::InfiniBand {
+            routing.target = routing.target.with_mapped_addresses(&self.address_map, &path);
+        }
+        let (target, routed_from) = (routing.target, routing.source);
+        self.recheck_unless_member(path.port, path.pkey);
         self.confine(&mut path, namespace)?;
         let is_roce = path.local_gid.kind != GidKind::InfiniBand;
         let source = match (target.source_ip(), routed_from) {

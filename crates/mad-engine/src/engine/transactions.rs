@@ -1,10 +1,14 @@
 //! Clients and servers of every class but the CM's, under keys.
 
 use mad_agent::{Address, Event, Limits, Patience, Registration, TransactionId};
-use mad_wire::{Class, Mad, PKey, PortId, Qpn};
+use mad_wire::sa::McMemberRecord;
+use mad_wire::{Class, Gid, Guid, Mad, PKey, PortId, Qpn};
 
 use super::{Engine, Job};
-use crate::{Cause, Handle, Message, Need, Notice};
+use crate::{Cause, Handle, Message, Need, Notice, Standing};
+
+/// In every subnet, the GID with this lower half leads to the subnet administrator.
+const SA_GUID: Guid = Guid(2);
 
 impl Engine {
     /// Sends a request, with `body` by RMPP. [`Notice::Response`] or [`Notice::Failed`] follows,
@@ -82,9 +86,12 @@ impl Engine {
             return Err(Cause::NoSubnetManager { port: port.to_string() });
         }
         self.active_port(id)?;
-        let mut address = Address::new(id, port.sm_lid);
-        (address.sl, address.pkey_index) =
-            (port.sm_sl, port.pkey_index(PKey::DEFAULT).unwrap_or(0));
+        let mut address = match port.gids.first().filter(|_| port.requires_grh()) {
+            Some(&own) => Address::global(id, own, Gid::new(own.gid.prefix(), SA_GUID)),
+            None => Address::new(id, port.sm_lid),
+        };
+        (address.lid, address.sl) = (port.sm_lid, port.sm_sl);
+        address.pkey_index = port.pkey_index(PKey::DEFAULT).unwrap_or(0);
         Ok(address)
     }
 
@@ -171,8 +178,14 @@ impl Engine {
             Event::Delivered { transaction, .. } => (transaction, Notice::Done),
             other => return tracing::debug!(?other, "ignored an event of the dispatcher"),
         };
-        if let Some(key) = self.by_transaction.remove(&transaction) {
-            self.end(key, last);
-        }
+        let Some(key) = self.by_transaction.remove(&transaction) else { return };
+        let last = match (self.jobs.get(&key), last) {
+            (Some(Job::GroupQuery(_)), Notice::Response(it)) => {
+                let record = || Notice::Group(Box::new(Standing::new(it.mad)));
+                Cause::of_response::<McMemberRecord>(&it.mad).map_or_else(record, Notice::Failed)
+            }
+            (_, last) => last,
+        };
+        self.end(key, last);
     }
 }

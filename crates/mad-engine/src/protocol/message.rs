@@ -8,7 +8,7 @@ use mad_wire::Class;
 use serde::{Deserialize, Serialize};
 
 use crate::report::{Answer, PortStatus, Question};
-use crate::{Decision, Handle, Notice, Phase, Target};
+use crate::{Decision, GroupQuery, Handle, Notice, Phase, Target};
 
 /// The newest version of the protocol. A daemon speaks every version up to its own.
 pub const VERSION: u32 = 1;
@@ -58,6 +58,10 @@ pub enum Request {
     Ask { handle: Handle, question: Question },
     /// Asks for [`Response::Host`], on this socket. Since revision 1.
     WatchHost,
+    /// Joins a multicast group until the handle is closed. [`Notice::Held`] follows. Since revision 1.
+    Join { handle: Handle, group: Box<GroupQuery> },
+    /// Asks for a multicast group's record. [`Notice::Group`] follows. Since revision 1.
+    FindGroup { handle: Handle, group: Box<GroupQuery> },
 }
 
 /// What the daemon says.

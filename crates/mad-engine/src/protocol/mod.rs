@@ -17,6 +17,7 @@
 
 mod folder;
 mod frame;
+pub(crate) mod mad_bytes;
 mod message;
 mod socket;
 

@@ -4,8 +4,13 @@ use std::time::Duration;
 
 use mad_agent::Patience;
 use mad_wire::sa::{self, JoinState, McMemberRecord, Query, ServiceRecord, component};
-use mad_wire::{Attribute, Gid, InformInfo, Mad, Method, PKey, Qpn, ServiceId, SmKey, TimeoutExp};
+use mad_wire::{
+    Attribute, Gid, InformInfo, Mad, Method, PKey, PortId, Qpn, ServiceId, SmKey, TimeoutExp,
+};
 
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::mad_bytes;
 use crate::{Cause, Key};
 
 /// The third and fourth bytes of IPoIB's groups, for IPv4 and IPv6 (RFC 4391).
@@ -37,14 +42,59 @@ pub struct Upkeep {
     pub refresh: Option<Duration>,
 }
 
+impl Upkeep {
+    /// The default of [`Self::refresh`].
+    pub const REFRESH: Duration = Duration::from_secs(60);
+}
+
+/// A port, and its request about a multicast group.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GroupQuery {
+    /// The local port.
+    pub port: PortId,
+    /// Only its record, its component mask and its SM_Key count.
+    #[serde(with = "mad_bytes")]
+    request: Mad,
+}
+
+impl GroupQuery {
+    /// A request with these values.
+    pub fn new(port: PortId, query: Query<McMemberRecord>, sm_key: SmKey) -> Self {
+        let mut request = query.to_mad(Method::GET);
+        request.sa_header_mut().set_sm_key(sm_key);
+        Self { port, request }
+    }
+
+    /// The group.
+    pub fn query(&self) -> Query<McMemberRecord> {
+        Query::from_parts(*self.request.attribute(), self.request.sa_header().component_mask())
+    }
+
+    pub(crate) fn upkeep(&self) -> Upkeep {
+        let sm_key = self.request.sa_header().sm_key();
+        Upkeep { sm_key, patience: Patience::default(), refresh: Some(Upkeep::REFRESH) }
+    }
+}
+
 /// What the SA last said of a [`Holding`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Standing {
     /// Its latest consent.
+    #[serde(with = "mad_bytes")]
     pub answer: Mad,
     /// False from a change of the port, or a failed refresh, until the SA consents again.
     pub is_confirmed: bool,
+    /// How often it has been restored, or its record has changed.
+    pub changes: u32,
+    /// How often the SA is known to have dropped it.
+    pub losses: u32,
+}
+
+impl Standing {
+    pub(crate) const fn new(answer: Mad) -> Self {
+        Self { answer, is_confirmed: true, changes: 0, losses: 0 }
+    }
 }
 
 /// What the SA takes for the same thing, whichever handle asks for it.
@@ -106,8 +156,8 @@ impl Holding {
         }
     }
 
-    /// Whether the kernel may hold the same. The SA would take our leave for the kernel's too.
-    pub(crate) fn must_stay(&self) -> bool {
+    /// Whether it is a group of the kind that IPoIB joins.
+    pub(crate) fn is_ipoibs(&self) -> bool {
         let Self::Group(query) = self else { return false };
         let [_, _, first, second, ..] = query.record().mgid().0;
         IPOIB_SIGNATURES.contains(&[first, second])

@@ -11,7 +11,7 @@ use mad_wire::{Gid, Lid, PKey, PortId, ServiceId};
 use crate::Key;
 
 /// How long a path is trusted. Nothing tells us when a far port gets another LID.
-const LIFETIME: Duration = Duration::from_secs(60);
+pub(crate) const LIFETIME: Duration = Duration::from_secs(60);
 /// More paths than a subnet has LIDs. Beyond it, the cache starts again.
 const CAPACITY: usize = 65_536;
 const SHORTEST_WAIT: Duration = Duration::from_millis(500);
@@ -37,6 +37,11 @@ pub(crate) struct PathQuery {
 }
 
 impl PathQuery {
+    /// The question for any path between two ends. It sorts before all others about them.
+    pub(crate) const fn new(port: PortId, from: Gid, to: FarEnd) -> Self {
+        Self { port, from, to, pkey: None, service: ServiceId(0), qos_class: None }
+    }
+
     pub(crate) fn to_query(self) -> Query<PathRecord> {
         let mut query = sa::query!(PathRecord { sgid: self.from, reversible: true, num_paths: 1 });
         query = match self.to {
@@ -88,8 +93,9 @@ pub(crate) struct PathCache {
 }
 
 impl PathCache {
-    pub(crate) fn get(&self, now: Instant, question: &PathQuery) -> Option<Path> {
-        self.known.get(question).filter(|(_, expiry)| now < *expiry).map(|&(path, _)| path)
+    /// A path that the SA gave less than `age` ago.
+    pub(crate) fn get(&self, now: Instant, question: &PathQuery, age: Duration) -> Option<Path> {
+        self.known.get(question).filter(|&&(_, given)| now - given < age).map(|&(path, _)| path)
     }
 
     /// Adds an asker, and says whether it is the first, for whom the SA must be asked.
@@ -136,7 +142,7 @@ impl PathCache {
             if self.known.len() >= CAPACITY {
                 self.known.clear();
             }
-            self.known.insert(question, (path, now + LIFETIME));
+            self.known.insert(question, (path, now));
             self.waits.entry(question.port).and_modify(|wait| {
                 *wait = (*wait - *wait / 8).max(SHORTEST_WAIT);
             });
@@ -144,9 +150,16 @@ impl PathCache {
         self.open.remove(&question).unwrap_or_default().askers
     }
 
-    /// Forgets a path on which the peer was not found.
-    pub(crate) fn distrust(&mut self, question: &PathQuery) {
-        self.known.remove(question);
+    /// Forgets the paths to the far end of `path` that lead to its LID, where the peer was not found.
+    pub(crate) fn distrust(&mut self, path: &Path) {
+        for to in [FarEnd::Gid(path.remote_gid), FarEnd::Lid(path.remote_lid)] {
+            let first = PathQuery::new(path.port, path.local_gid.gid, to);
+            let (pkey, service) = (Some(PKey(u16::MAX)), ServiceId(u64::MAX));
+            let last = PathQuery { pkey, service, qos_class: Some(u8::MAX), ..first };
+            let doubted =
+                |_: &PathQuery, known: &mut (Path, Instant)| known.0.remote_lid == path.remote_lid;
+            self.known.extract_if(first..=last, doubted).for_each(drop);
+        }
     }
 
     pub(crate) fn flush(&mut self, port: PortId) {

@@ -163,7 +163,8 @@ impl Agent {
             (PmaQuery::Class, Err(failure)) => {
                 self.report(question, failure, problems);
                 // An agent that is alive has the basic counters, whatever else it refuses.
-                self.next = Some(PmaQuery::Node).filter(|_| failure != Failure::NoReply);
+                let is_silent = matches!(failure, Failure::NoReply | Failure::LimitedMember);
+                self.next = Some(PmaQuery::Node).filter(|_| !is_silent);
             }
             (PmaQuery::Node, Ok(mad)) => match self.take_node(mad.attribute()) {
                 Ok(next) => self.next = next,

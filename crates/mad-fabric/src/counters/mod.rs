@@ -34,6 +34,7 @@ pub struct CounterSweep {
     /// Failed checks of a saved LID since the last good one, if any has failed at all.
     unchecked: Option<u8>,
     wants_only_errors: bool,
+    is_limited_member: bool,
 }
 
 impl CounterSweep {
@@ -83,12 +84,18 @@ impl CounterSweep {
             agents_done,
             unchecked: None,
             wants_only_errors: false,
+            is_limited_member: false,
         }
     }
 
     fn take_outcome(&mut self, token: Token, response: Option<&Mad>) {
         let Some((index, question)) = self.in_flight.remove(&token) else { return };
-        let answer = response.ok_or(Failure::NoReply).and_then(|mad| question.check(mad));
+        // An agent that has answered its first question is a full member.
+        let silence = match self.is_limited_member && question == PmaQuery::Class {
+            true => Failure::LimitedMember,
+            false => Failure::NoReply,
+        };
+        let answer = response.ok_or(silence).and_then(|mad| question.check(mad));
         let agent = &mut self.agents[index];
         if question == PmaQuery::Node && agent.identity == Identity::Saved {
             self.unchecked = match (answer, self.unchecked) {
@@ -131,6 +138,10 @@ impl Sweep for CounterSweep {
 
     fn handle_failure(&mut self, token: Token) {
         self.take_outcome(token, None);
+    }
+
+    fn set_limited_member(&mut self) {
+        self.is_limited_member = true;
     }
 
     fn progress(&self) -> Progress {

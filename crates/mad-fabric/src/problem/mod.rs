@@ -39,6 +39,8 @@ pub enum Failure {
     Refused(Status),
     /// The reply was to another question, or told of a kind of node or a port that cannot exist.
     Malformed,
+    /// No reply came, and the local port is only a limited member of the default partition.
+    LimitedMember,
 }
 
 /// Something that an operator should know about a fabric.

@@ -18,6 +18,10 @@ impl Display for Failure {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoReply => f.write_str("no reply; the node may be hung, or need an M_Key"),
+            Self::LimitedMember => f.write_str(
+                "no reply, since the local port is a limited member of the default partition and \
+                 only full members answer it; read counters from a host that is a full member",
+            ),
             Self::Refused(status) => write!(f, "refused: {status}"),
             Self::Malformed => f.write_str("the reply is invalid; check the node's firmware"),
         }

@@ -49,6 +49,10 @@ impl Agents {
         Arc::clone(&self.device)
     }
 
+    pub(super) fn requires_grh(&self) -> bool {
+        self.client.is_some_and(|client| self.device.requires_grh(client))
+    }
+
     pub(super) fn write(&mut self, header: Header, mad: &Mad) -> io::Result<()> {
         let id = self.sender(Registration::of(mad))?;
         self.device.write(&Header { id, ..header }, mad)

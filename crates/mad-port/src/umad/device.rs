@@ -20,6 +20,7 @@ pub(super) trait Device: fmt::Debug + Send + Sync {
     fn write(&self, header: &Header, mad: &Mad) -> io::Result<()>;
     fn read(&self) -> io::Result<Option<(Header, Mad)>>;
     fn poll(&self, timeout: Duration) -> io::Result<Readiness>;
+    fn requires_grh(&self, agent: AgentId) -> bool;
 }
 
 /// What opens devices.
@@ -66,6 +67,10 @@ impl Device for Opened {
 
     fn poll(&self, timeout: Duration) -> io::Result<Readiness> {
         self.umad.poll(timeout)
+    }
+
+    fn requires_grh(&self, agent: AgentId) -> bool {
+        self.umad.requires_grh(agent)
     }
 }
 

@@ -41,6 +41,8 @@ impl Endpoint {
         capabilities.has_smi = smi.is_some();
         capabilities.has_cm = gsi.is_some();
         capabilities.has_sa &= gsi.is_some();
+        capabilities.requires_grh =
+            capabilities.has_sa && matches!(&gsi, Some(Ok(agents)) if agents.requires_grh());
 
         let simulated_issm = Issm::is_asked_for().then(|| mark_for_ibsim(found)).transpose()?;
         let mut endpoint = Self { smi, gsi, issm: None, simulated_issm };

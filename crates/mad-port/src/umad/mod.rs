@@ -29,7 +29,7 @@ use self::device::Opener;
 use self::ip::Network;
 pub use self::netlink::NamespaceSockets;
 use self::netlink::Namespaces;
-use self::ports::{Depth, Ports};
+use self::ports::Ports;
 use self::preload::InFlight;
 use self::reactor::Token;
 pub use self::reactor::{Interest, Reactor};
@@ -211,6 +211,20 @@ impl Transport for UmadTransport {
         }
     }
 
+    fn need_status(&mut self, now: Instant) -> bool {
+        self.ports.need_status(now)
+    }
+
+    fn recheck(&mut self, now: Instant, port: PortId) {
+        self.ports.recheck(now, port);
+    }
+
+    fn kernel_may_join(&self, port: PortId) -> bool {
+        let Ok(found) = self.ports.get(port) else { return false };
+        self.ports.sysfs.is_loaded("rdma_cm")
+            && netlink::has_datagram_ids(&found.port).unwrap_or(true)
+    }
+
     fn has_route(&mut self, flow: Flow) -> bool {
         self.network.has_route(&self.ports, flow)
     }
@@ -226,7 +240,7 @@ impl Transport for UmadTransport {
         if self.ports.namespaces.may_have_ports(id) {
             // Its GIDs may still be on their way.
             self.ports.expect_changes(self.reactor.now(), id);
-            self.ports.scan(Depth::Changes);
+            self.ports.scan();
             self.network.learn_neighbours(&self.ports, id);
             self.wake_if_needed(true);
         }
@@ -242,7 +256,7 @@ impl Transport for UmadTransport {
         self.ports.namespaces.remove(id);
         self.network.forget_namespace(id);
         if had_ports {
-            self.ports.scan(Depth::Changes);
+            self.ports.scan();
             self.wake_if_needed(false);
         }
     }

@@ -8,7 +8,6 @@ use mad_wire::{Gid, Mad, PortId};
 use umad_sys::{Header, Readiness};
 
 use super::device::is_removal;
-use super::ports::Depth;
 use super::sysfs::Found;
 use super::{UmadTransport, packet};
 use crate::Input;
@@ -129,7 +128,7 @@ impl UmadTransport {
         }
         let at_index = |found: &Found| found.gids().find(|e| e.index == header.gid_index).copied();
         let local = (header.grh_present != 0).then(|| {
-            let entry = self.ports.gid(now, id, Depth::Whole, at_index)?;
+            let entry = self.ports.gid_at(now, id, header.gid_index)?;
             if entry.namespace != Namespace::UNKNOWN {
                 return Some(entry);
             }

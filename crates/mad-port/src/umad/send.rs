@@ -9,7 +9,6 @@ use mad_wire::{Class, Method, Qpn};
 use super::device::is_removal;
 use super::endpoint::no_smi;
 use super::ip::{Waiters, peer};
-use super::ports::Depth;
 use super::preload::warn_of_missing_mark;
 use super::sysfs::Found;
 use super::{UmadTransport, packet};
@@ -78,9 +77,13 @@ impl UmadTransport {
         endpoint.agents(found, qpn)?;
         // Subnet management is what brings a port up.
         if qpn == Qpn::SMI || found.port.state == PortState::Active {
+            // RoCE has no subnet manager, and netlink tells of its link.
+            if found.port.has_sa() {
+                self.ports.need_status(now);
+            }
             return Ok(());
         }
-        self.ports.scan_on_demand(now, Depth::Changes);
+        self.ports.recheck(now, id);
         match &self.ports.get(id)?.port {
             Port { state: PortState::Active, .. } => Ok(()),
             port => Err(Error::PortDown { port: port.to_string(), state: port.state }),
@@ -98,7 +101,7 @@ impl UmadTransport {
             }),
             false => found.port.locate(&grh.local),
         };
-        match self.ports.gid(now, id, Depth::Changes, locate) {
+        match self.ports.gid(now, id, locate) {
             Some(entry) => Ok(entry.index),
             None => {
                 let port = self.ports.get(id)?.port.to_string();

@@ -22,6 +22,10 @@ use crate::{output, parse};
 
 /// The most time that open connections get to close when we stop.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// Time for one of Linux's repeats, and for five. After three of the latter, Linux has given up.
+const LINGER: Duration = Duration::from_secs(6);
+const LONG_LINGER: Duration = Duration::from_secs(24);
+const LONG_LINGERS: u32 = 3;
 /// After an end that is not clean, the peer may still hold the QPN. So many of those rest.
 const MAX_DOUBTFUL: usize = 1 << 16;
 
@@ -48,9 +52,9 @@ pub(crate) struct Args {
     count: Option<u64>,
 
     /// How long to go on answering repeated DREQs after the last of --count. Linux repeats one
-    /// after 4.6 s
-    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = parse::duration)]
-    linger: Duration,
+    /// every 4.6 s [default: 6s, or once a message was lost, until none has come for 24s]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    linger: Option<Duration>,
 
     #[command(flatten)]
     port: PortOptions,
@@ -95,7 +99,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         stack.block_on(unless_interrupted(serve(listener, ports, args.count, &mut report)));
     let _ = stack.flush().wait_timeout(FAREWELL);
     if served.transpose()?.is_some() {
-        stack.block_on(unless_interrupted(stack.sleep(args.linger)));
+        stack.block_on(unless_interrupted(linger(&stack, args.linger)));
     }
 
     (report.counters, report.tables) = output::counters_and_tables(&stack).unzip();
@@ -107,6 +111,24 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         output::text(format_args!("closed {closed} failures {failures}\n{counters}"))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Stays for a peer whose last DREP was lost. Each of its repeats can be lost as well.
+async fn linger(stack: &Stack, chosen: Option<Duration>) {
+    stack.sleep(chosen.unwrap_or(LINGER)).await;
+    // A daemon goes on answering by itself.
+    if chosen.is_some() || stack.daemon().is_some() {
+        return;
+    }
+    let mut heard = None;
+    for _ in 0..LONG_LINGERS {
+        let all = stack.stats().total();
+        let has_lost = all.cm_tx_retries.total() + all.cm_rx_duplicates.total() > 0;
+        if !has_lost || heard.replace(all.cm_rx_msgs.total()) == Some(all.cm_rx_msgs.total()) {
+            break;
+        }
+        stack.sleep(LONG_LINGER).await;
+    }
 }
 
 /// The ports that `-C` and `-P` mean, of which one at least must be ours. `None` without those.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use mad_engine::Need;
-use madstack::{AddressMap, Config, Gid, Port, PortChoice, Stack, Target};
+use madstack::{AddressMap, Config, Gid, PKey, Port, PortChoice, Stack, Target};
 
 use super::Endpoint;
 use crate::exit::bad_usage;
@@ -25,6 +25,10 @@ pub(crate) struct DestinationOptions {
     /// A file of IP addresses and their GIDs, for InfiniBand without IPoIB
     #[arg(long, value_name = "FILE")]
     address_map: Option<PathBuf>,
+
+    /// The InfiniBand partition, in hex [default: that of IPoIB, or else the default partition]
+    #[arg(long, value_name = "PKEY", requires = "endpoint", value_parser = pkey)]
+    pkey: Option<PKey>,
 }
 
 impl DestinationOptions {
@@ -44,7 +48,7 @@ impl DestinationOptions {
             bail!(bad_usage(format!("name the peer's address too, as in 192.0.2.1:{port}")));
         }
         let mistaken = |error: &dyn std::fmt::Display| bad_usage(format!("{host:?}: {error}"));
-        Ok(if self.gid {
+        let target = if self.gid {
             let gid: Gid = host.parse().map_err(|error| mistaken(&error))?;
             Target::gid(gid, SocketAddr::new(gid.to_ip(), *port))
         } else if self.lid {
@@ -52,17 +56,44 @@ impl DestinationOptions {
             Target::lid(lid, SocketAddr::from((Ipv6Addr::UNSPECIFIED, *port)))
         } else {
             endpoint.resolve()?.into()
-        })
+        };
+        Ok(self.pkey.map_or(target, |pkey| target.in_partition(pkey)))
+    }
+
+    /// Has `target` leave by the chosen port, and name the addresses that a map gives its two ends.
+    pub(crate) fn complete(
+        &self,
+        (stack, map): (&Stack, &AddressMap),
+        mut target: Target,
+        choice: &PortChoice,
+    ) -> Result<Target> {
+        if *choice != PortChoice::ANY {
+            // Not by opening the port, which a daemon's client may have no right to.
+            target = through(stack, target, choice.pick(&stack.ports(), Need::Gsi)?)?;
+        }
+        let is_by_daemon = stack.daemon().is_some()
+            && stack.port_statuses().iter().any(|status| !status.mapped_addresses.is_empty());
+        let may_map = self.names_no_address() && (is_by_daemon || !map.is_empty());
+        // If there is no path, each connection reports that.
+        let path = (may_map || self.pkey.is_some()).then(|| stack.find_path(target).wait().ok());
+        let Some(path) = path.flatten() else { return Ok(target) };
+        if self.pkey.is_some_and(|pkey| pkey.partition() != path.pkey.partition()) {
+            bail!("cannot connect to {target} in that partition: RoCE has none; leave out --pkey");
+        }
+        Ok(if may_map { target.to_any_address().with_mapped_addresses(map, &path) } else { target })
+    }
+
+    /// Whether the peer is named by its GID or its LID.
+    pub(crate) const fn names_no_address(&self) -> bool {
+        self.gid || self.lid
     }
 }
 
-/// Has `target` leave by the chosen port, if there is a choice.
-pub(crate) fn leaving_by(stack: &Stack, target: Target, choice: &PortChoice) -> Result<Target> {
-    if *choice == PortChoice::ANY {
-        return Ok(target);
-    }
-    // Not by opening the port, which a daemon's client may have no right to.
-    through(stack, target, choice.pick(&stack.ports(), Need::Gsi)?)
+/// As OpenSM and `ip link` write it: in hex, with or without `0x`.
+fn pkey(text: &str) -> Result<PKey, &'static str> {
+    let digits = text.trim().trim_start_matches("0x").trim_start_matches("0X");
+    let pkey = u16::from_str_radix(digits, 16).ok().map(PKey).filter(|it| it.partition() != 0);
+    pkey.ok_or("expected a P_Key in hex, such as 0x8001; `madstack ports` lists them")
 }
 
 /// The host's routes pick the port for an IP address. Times from another port than the one that

@@ -9,7 +9,7 @@ use std::time::Duration;
 use madstack::wire::MKey;
 use madstack::{Access, Client, Config, Mode, Patience, Port, PortChoice, TimerProfile};
 
-pub(crate) use self::destination::{DestinationOptions, leaving_by};
+pub(crate) use self::destination::DestinationOptions;
 pub(crate) use self::endpoint::Endpoint;
 use crate::parse;
 

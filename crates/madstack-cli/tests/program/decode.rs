@@ -305,7 +305,7 @@ fn the_demos_capture_tells_the_demos_story() {
         let bytes = fs::read(&file).unwrap();
         let objects = objects(&bytes);
         let names = objects.iter().map(|object| &object["sections"][1]["name"]);
-        assert!(names.eq(["REQ", "REQ", "REP", "RTU", "DREQ", "DREP"]), "{objects:?}");
+        assert!(names.eq(["REQ", "REQ", "REP", "RTU", "RTU", "DREQ", "DREP"]), "{objects:?}");
         assert_eq!(objects[0]["source"], objects[2]["destination"]);
         let text = decode("", &bytes).1;
         assert!(text.contains(":7471, at") && text.contains("REQ sent 2 times"), "{text}");

@@ -8,9 +8,9 @@ fn the_demo_shows_a_loss_its_repair_and_the_counters() {
     assert_eq!(status, Some(0));
     let rungs = text.lines().filter_map(|line| line.split('|').nth(1));
     let rungs: Vec<String> = rungs.map(|rung| rung.replace(['-', ' '], "")).collect();
-    assert_eq!(rungs, ["REQx", "REQ>", "<REP", "RTU>", "DREQ>", "<DREP"]);
+    assert_eq!(rungs, ["REQx", "REQ>", "<REP", "RTU>", "RTU>", "DREQ>", "<DREP"]);
     let retries = text.lines().find(|line| line.starts_with("cm_tx_retries")).unwrap();
-    assert!(retries.split_whitespace().eq(["cm_tx_retries", "1", "0", "0", "0", "0"]), "{text}");
+    assert!(retries.split_whitespace().eq(["cm_tx_retries", "1", "0", "1", "0", "0"]), "{text}");
 }
 
 #[test]
@@ -23,6 +23,6 @@ fn a_seed_repeats_its_run_and_another_differs() {
 #[test]
 fn a_demo_that_loses_everything_fails_and_says_why() {
     let (status, text, errors) = madstack("demo --loss 1");
-    assert_eq!((status, text.matches(": lost").count()), (Some(1), 22));
-    assert!(errors.contains("no answer to the REQ after 22 tries"), "{errors}");
+    assert_eq!((status, text.matches(": lost").count()), (Some(1), 24));
+    assert!(errors.contains("no answer to the REQ after 24 tries"), "{errors}");
 }

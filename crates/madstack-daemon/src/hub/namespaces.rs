@@ -98,7 +98,10 @@ impl Hub {
         self.seen_port_changes = self.engine.port_changes();
         for (&namespace, view) in &mut self.views {
             let mut seen = ports.clone();
-            seen.iter_mut().for_each(|status| status.port = status.port.seen_from(namespace));
+            for status in &mut seen {
+                status.port = status.port.seen_from(namespace);
+                status.mapped_addresses.retain(|_| namespace.is_own());
+            }
             if seen != view.ports {
                 (view.ports, view.port_changes) = (seen, view.port_changes + 1);
                 let clients = self.clients.iter().filter(|(_, it)| it.namespace == namespace);

@@ -76,6 +76,17 @@ impl Hub {
                 self.usages.add(owner, &kind);
                 return self.tell(key.session, &Response::of(key.handle, notice), None);
             }
+            Notice::Held(standing) => {
+                if let Kind::Group(_, kept) = &mut entry.kind {
+                    *kept = Some(standing.clone());
+                }
+                // A client that reads nothing for so long would pile these up without end.
+                if self.is_slow(key.session) {
+                    self.act_for(key.session);
+                    return self.engine.submit(Request::Close { handle: key.handle });
+                }
+                return self.tell(key.session, &Response::of(key.handle, notice), None);
+            }
             // A peer can propose without end. One that is not answered is refused.
             Notice::PathProposed(_) | Notice::PathLoaded(_) => {
                 if matches!(notice, Notice::PathLoaded(_)) || !self.is_slow(key.session) {

@@ -73,7 +73,7 @@ impl Hub {
             };
             let saved = self.engine.save(key);
             let is_needed = match entry.kind {
-                Kind::Listener { .. } => !entry.is_over(),
+                Kind::Listener { .. } | Kind::Group(..) => !entry.is_over(),
                 Kind::Route => false,
                 // A client that has heard of the close takes a handle that is unknown as done.
                 _ if entry.is_over() => entry.phase < Phase::Closed || entry.unwritten > 1,

@@ -7,6 +7,7 @@ use mad_agent::Namespace;
 use mad_cm::{End, Summary};
 use mad_engine::protocol::{self, Answer, Cursor, Failure, Party, Question, Status};
 use mad_engine::{Cause, Handle, Key, SessionId};
+use mad_wire::sa::McMemberRecord;
 
 use super::Hub;
 use crate::entry::{Entry, Kind, Owner, since_1970};
@@ -112,6 +113,13 @@ impl Hub {
             Kind::Connection(local, remote) => ("ROUTING", *local, Some(remote)),
             Kind::Lookup(local, remote) => ("LOOKUP", *local, Some(remote)),
             Kind::Route => ("ROUTING", None, None),
+            Kind::Group(group, standing) => {
+                let granted = standing.as_ref().map(|it| *it.answer.attribute::<McMemberRecord>());
+                let mgid = granted.unwrap_or(*group.query().record()).mgid();
+                (entry.port, entry.remote) = (Some(group.port), Some(mgid.to_string()));
+                entry.state = if granted.is_some() { "JOINED" } else { "ROUTING" }.into();
+                return entry;
+            }
         };
         entry.state = summary.map_or(state.into(), |summary| summary.state.to_string());
         let source = || summary?.source.map(|source| source.to_string());
@@ -133,7 +141,7 @@ impl Hub {
         cause: &Cause,
     ) {
         // An answer to a lookup ends it in this way too.
-        if let (Kind::Listener { .. } | Kind::Route, _)
+        if let (Kind::Listener { .. } | Kind::Route | Kind::Group(..), _)
         | (Kind::Lookup(..), Cause::Ended(End::Local)) = (&about.kind, cause)
         {
             return;

@@ -33,7 +33,13 @@ impl Hub {
                 let kind = Kind::Lookup(None, (&**target).into());
                 self.open(key(handle), kind, |hub| hub.check_source_port(session, target))?
             }
-            Request::FindRoute { handle, .. } => self.open(key(handle), Kind::Route, |_| Ok(()))?,
+            Request::FindRoute { handle, .. } | Request::FindGroup { handle, .. } => {
+                self.open(key(handle), Kind::Route, |_| Ok(()))?
+            }
+            Request::Join { handle, group } => {
+                let kind = Kind::Group(group.clone(), None);
+                self.open(key(handle), kind, |hub| hub.check_quota_of_groups(session))?
+            }
             Request::StartServing { handle, serves: wanted, backlog: asked } => {
                 match self.change(key(handle)).map(|entry| &mut entry.kind) {
                     Some(Kind::Listener { serves, backlog, .. }) if !serves.is_anything() => {

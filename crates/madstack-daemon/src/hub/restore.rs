@@ -139,6 +139,10 @@ impl Hub {
                 let backlog = backlog.min(self.settings.quotas.backlog);
                 self.engine.restore_listener(key.handle, (service, serves, backlog))
             }
+            Kind::Group(ref group, ref standing) => {
+                self.engine.restore_group(key.handle, group, standing.as_deref().copied());
+                Some(())
+            }
             _ => saved.and_then(|saved| self.engine.restore(key.handle, *saved)),
         };
         if resumed.is_none() {

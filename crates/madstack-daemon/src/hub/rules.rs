@@ -19,6 +19,7 @@ pub(super) struct Usage {
     pub(super) clients: usize,
     ids: usize,
     listeners: usize,
+    groups: usize,
     pub(super) queued_events: usize,
 }
 
@@ -37,6 +38,7 @@ impl Usages {
     pub(super) fn add(&mut self, owner: Owner, kind: &Kind) {
         let usage = self.of(owner.uid);
         usage.ids += 1;
+        usage.groups += usize::from(kind.is_group());
         usage.listeners += usize::from(kind.is_listener());
         if let Some(space) = port_space(owner, kind) {
             *self.by_port_space.entry(space).or_default() += 1;
@@ -46,6 +48,7 @@ impl Usages {
     pub(super) fn remove(&mut self, owner: Owner, kind: &Kind) {
         let usage = self.of(owner.uid);
         usage.ids -= 1;
+        usage.groups -= usize::from(kind.is_group());
         usage.listeners -= usize::from(kind.is_listener());
         if let Some(space) = port_space(owner, kind)
             && let Some(count @ 2..) = self.by_port_space.remove(&space)
@@ -75,6 +78,15 @@ impl Hub {
         let limit = self.settings.quotas.ids;
         match self.usages.of(self.owner(session).uid).ids {
             held if held >= limit => Err(Cause::Quota { what: "IDs".into(), limit }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Each costs the subnet administrator a request a minute.
+    pub(super) fn check_quota_of_groups(&mut self, session: SessionId) -> Result<(), Cause> {
+        let limit = self.settings.quotas.listeners;
+        match self.usages.of(self.owner(session).uid).groups {
+            held if held >= limit => Err(Cause::Quota { what: "multicast joins".into(), limit }),
             _ => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mad_engine::protocol::{REVISION, Request, Response, Token, VERSION};
-use mad_engine::{Key, SessionId};
+use mad_engine::{Key, Notice, SessionId};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
@@ -93,9 +93,12 @@ impl Hub {
     fn catch_up(&mut self, session: SessionId) {
         let mut responses = Vec::new();
         for (&Key { handle, .. }, it) in self.entries.range_mut(Key::first(session).onwards()) {
-            if let Kind::Listener { service, .. } = it.entry.kind {
-                responses.push((Response::Listening { handle, service }, None));
-            }
+            let standing = match &it.entry.kind {
+                Kind::Listener { service, .. } => Some(Notice::Listening(*service)),
+                Kind::Group(_, standing) => standing.clone().map(Notice::Held),
+                _ => None,
+            };
+            responses.extend(standing.map(|notice| (Response::of(handle, notice), None)));
             it.entry.rewind(handle);
             let notices = it.entry.notices.iter().cloned();
             responses.extend(notices.map(|(to, notice)| (Response::of(to, notice), Some(handle))));

@@ -20,7 +20,8 @@ impl Stack {
     pub fn lookup(&self, target: impl Into<Target>, lookup: Lookup) -> Pending<Result<Found>> {
         let target = target.into();
         let owned = lookup.check(target.service()).map_err(Cause::from).map(|()| {
-            self.begin(|handle| Request::Lookup { handle, target: self.mapped(target), lookup })
+            let target = self.mapped(target);
+            self.begin(|handle| Request::Lookup { handle, target, lookup })
         });
         self.pending(async move {
             let failed = |cause| Error::new(format_args!("look up {target}"), cause);

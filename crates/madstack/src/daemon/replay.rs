@@ -8,7 +8,7 @@ use mad_engine::{Decision, Notice, Phase};
 
 #[derive(Debug, Default)]
 pub(crate) struct Replay {
-    /// The requests that no notice has shown to be taken, and those that make a listener. Each has
+    /// The requests that no notice has shown to be taken, and those that make a listener or a membership. Each has
     /// the time at which it was made.
     pub(super) requests: Vec<(Instant, Request)>,
     /// How far its notices have come. A successor repeats some.
@@ -94,6 +94,10 @@ impl Replay {
                 }
                 return !std::mem::replace(&mut self.is_listening, true);
             }
+            (Notice::Held(_), _) => {
+                self.is_awaited &= !self.can_begin_again();
+                return true;
+            }
             (Notice::PathLoaded(_), _) => {
                 self.retain(|it| !matches!(decision(it), Some(Decision::LoadPath(..))));
             }
@@ -130,10 +134,16 @@ const fn is_migration(request: &Request) -> bool {
 }
 
 const fn is_opening(request: &Request) -> bool {
-    use Request::{Ask, Connect, FindRoute, Listen, Lookup};
+    use Request::{Ask, Connect, FindGroup, FindRoute, Join, Listen, Lookup};
     matches!(
         request,
-        Listen { .. } | Connect { .. } | Lookup { .. } | FindRoute { .. } | Ask { .. }
+        Listen { .. }
+            | Connect { .. }
+            | Lookup { .. }
+            | FindRoute { .. }
+            | Ask { .. }
+            | Join { .. }
+            | FindGroup { .. }
     )
 }
 

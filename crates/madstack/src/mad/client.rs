@@ -34,8 +34,11 @@ impl Stack {
     pub(crate) fn client(&self, choice: &PortChoice, need: Need, asked: &str) -> Result<Client> {
         self.0.open_engine().map_err(|cause| Error::new(asked, cause))?;
         let port = self.with_engine(|engine| choice.pick(engine.ports(), need).map(|port| port.id));
-        let port = port.map_err(|cause| Error::new(asked, cause))?;
-        Ok(Client { stack: self.clone(), port, patience: Patience::default(), m_key: MKey(0) })
+        Ok(self.client_on(port.map_err(|cause| Error::new(asked, cause))?))
+    }
+
+    pub(crate) fn client_on(&self, port: PortId) -> Client {
+        Client { stack: self.clone(), port, patience: Patience::default(), m_key: MKey(0) }
     }
 }
 
@@ -43,7 +46,8 @@ impl Stack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Peer {
-    /// A port in this subnet, by service level 0 in the default partition.
+    /// A port in this subnet, by service level 0 in the default partition. From a port that
+    /// [requires a GRH](Port::requires_grh), by the path that [`Stack::find_path`] gives.
     Lid(Lid),
     /// A node, for SMPs alone. This needs no subnet manager and no LIDs.
     Route(DirectedRoute),
@@ -100,7 +104,10 @@ impl Client {
 
     /// The port as it is now.
     pub fn port(&self) -> Result<Port> {
-        let port = self.stack.with_engine(|engine| engine.port(self.port).cloned());
+        let port = self.stack.with_engine(|engine| {
+            engine.need_status();
+            engine.port(self.port).cloned()
+        });
         port.map_err(|cause| Error::new("read the local port", cause))
     }
 
@@ -250,12 +257,21 @@ impl Client {
         }
         let begin = move |stack: &Stack, path| {
             let begun = stack.try_begin(|engine, handle| {
+                if !matches!(peer, Peer::Route(_)) {
+                    engine.recheck_if_down(port);
+                }
                 let to = address(engine, port, peer, path, &mut mad).map_err(Some)?;
                 send(engine, handle, to, mad).map_err(Some)?.then_some(()).ok_or(None)
             });
             begun.map(Some).or_else(|cause| cause.map_or(Ok(None), Err))
         };
+        // A GRH names the peer's GID, which only the subnet administrator knows.
+        let needs_grh = || {
+            mad.header.class().qpn() == Qpn::GSI
+                && stack.with_engine(|engine| engine.port(port).is_ok_and(Port::requires_grh))
+        };
         let target = match peer {
+            Peer::Lid(lid) if needs_grh() => Target::lid(lid, ServiceId(0)).leaving_by(port),
             Peer::Gid(gid) => Target::gid(gid, ServiceId(0)).leaving_by(port),
             Peer::Ip(address) => Target::from(address),
             _ => {
@@ -296,7 +312,7 @@ fn address(
             mad.header.set_class(Class::SUBNET_LID_ROUTED);
             Ok(Address::new(port, lid))
         }
-        (Peer::Lid(lid), _) => {
+        (Peer::Lid(lid), None) => {
             let mut address = Address::new(port, lid);
             address.pkey_index = local.pkey_index(PKey::DEFAULT).unwrap_or(0);
             Ok(address)

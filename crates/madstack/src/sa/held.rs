@@ -3,13 +3,13 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
-use mad_engine::{Cause, Notice};
-use mad_wire::sa::{InformInfo, Report};
+use mad_engine::{Cause, Notice, Standing};
+use mad_wire::sa::{InformInfo, McMemberRecord, Report};
 use mad_wire::{Attribute, Mad, NoticeWithGid};
 use parking_lot::Mutex;
 
 use crate::mailbox::Inbox;
-use crate::owned_handle::{OwnedHandle, next_or_cause};
+use crate::owned_handle::{OwnedHandle, cause_in, next_or_cause};
 use crate::{Error, Pending, Result};
 
 /// A multicast membership or a service record, which the SA keeps until this is dropped.
@@ -30,7 +30,8 @@ pub struct Held<R> {
 #[derive(Debug)]
 struct Known {
     what: String,
-    answer: Mutex<Mad>,
+    /// How it stood when it was granted, or when a wait last told of a change.
+    told: Mutex<Standing>,
     loss: OnceLock<Cause>,
 }
 
@@ -43,53 +44,63 @@ impl Known {
     }
 }
 
-fn is_grant(notice: &Notice) -> bool {
-    matches!(notice, Notice::Held)
-}
-
 impl<R: Attribute> Held<R> {
     pub(super) async fn granted(owned: OwnedHandle, what: &str) -> Result<Self, Cause> {
-        owned.next(is_grant).await?;
-        let Some(standing) = owned.stack.with_engine(|engine| engine.take_standing(owned.handle))
-        else {
-            return Err(owned.done().await.err().unwrap_or(Cause::Closed));
+        let first = |inbox: &mut Inbox| match inbox.standing().filter(|_| !inbox.is_over) {
+            Some(&standing) => Some(Ok(standing)),
+            None => next_or_cause(inbox, |_| false).map(|end| Err(cause_in(end))),
         };
-        let known =
-            Known { what: what.into(), answer: Mutex::new(standing.answer), loss: OnceLock::new() };
+        let told = Mutex::new(owned.mailbox.until(first).await?);
+        let known = Known { what: what.into(), told, loss: OnceLock::new() };
         Ok(Self { owned, known: Arc::new(known), record: PhantomData })
     }
 
     /// The record as the SA last gave it. A group's has the `mlid` and the `qkey` to send with.
     pub fn record(&self) -> R {
-        self.look();
-        *self.known.answer.lock().attribute()
+        let latest = self.owned.mailbox.lock().standing().copied();
+        *latest.unwrap_or_else(|| *self.known.told.lock()).answer.attribute()
     }
 
     /// Whether the SA has it, as far as we know. False while it is being restored, and once lost.
     pub fn is_confirmed(&self) -> bool {
-        self.look()
+        let inbox = self.owned.mailbox.lock();
+        !inbox.is_over && inbox.standing().is_some_and(|standing| standing.is_confirmed)
     }
 
     /// Waits until it has been restored, or its record has changed, and gives the record: a new SA
     /// may give a group another `mlid`. Fails, with the cause, once it is lost.
     pub fn changed(&self) -> Pending<Result<R>> {
-        let (stack, handle) = (self.owned.stack.clone(), self.owned.handle);
-        let (known, in_wait) = (Arc::clone(&self.known), Arc::clone(&self.known));
-        let grant = self.owned.watch(move |inbox| in_wait.next(inbox, is_grant));
-        self.owned.stack.pending(async move {
-            grant.await?;
-            if let Some(standing) = stack.with_engine(|engine| engine.take_standing(handle)) {
-                *known.answer.lock() = standing.answer;
-            }
-            Ok(*known.answer.lock().attribute())
-        })
+        let news = self.until(|told, now| {
+            now.is_confirmed
+                && (told.changes != now.changes || told.answer.payload() != now.answer.payload())
+        });
+        self.owned.stack.pending(async move { Ok(*news.await?.attribute()) })
     }
 
-    fn look(&self) -> bool {
-        let standing = self.owned.stack.with_engine(|engine| engine.standing(self.owned.handle));
-        standing.is_some_and(|standing| {
-            *self.known.answer.lock() = standing.answer;
-            standing.is_confirmed
+    fn until(&self, is_news: fn(&Standing, &Standing) -> bool) -> Pending<Result<Mad>> {
+        let known = Arc::clone(&self.known);
+        self.owned.watch(move |inbox| {
+            let mut told = known.told.lock();
+            match inbox.standing().filter(|now| is_news(&told, now)) {
+                Some(now) => {
+                    *told = *now;
+                    Some(Ok(now.answer))
+                }
+                None => known.next(inbox, |_| false)?.err().map(Err),
+            }
+        })
+    }
+}
+
+impl Held<McMemberRecord> {
+    /// Waits until the SA has dropped the membership, even for a moment, or has changed its LID.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn interrupted(&self) -> Pending<Result<Mad>> {
+        self.until(|told, now| {
+            let mlid = |it: &Standing| it.answer.attribute::<McMemberRecord>().mlid();
+            told.losses != now.losses || mlid(told) != mlid(now)
         })
     }
 }

@@ -7,12 +7,14 @@ use std::fmt;
 use std::time::Duration;
 
 use mad_agent::{Patience, Port};
-use mad_engine::{Cause, Holding, Message, Need, PortChoice, Upkeep};
+use mad_engine::protocol::Request;
+use mad_engine::{Cause, GroupQuery, Holding, Message, Need, Notice, PortChoice, Upkeep};
 use mad_wire::sa::{self, McMemberRecord, Query, Record, ServiceRecord};
 use mad_wire::{Attribute, ClassPortInfo, InformInfo, Mad, Method, SmKey};
 
 pub use self::held::{Held, Subscription};
 pub use self::table::Table;
+use crate::owned_handle::{OwnedHandle, cause_in};
 use crate::{Client, Error, Peer, Pending, Result, Stack};
 
 impl Stack {
@@ -23,8 +25,20 @@ impl Stack {
     /// [`Cause::NoSuchPort`] if `choice` allows no port, and [`Cause::Incapable`] if all of them
     /// are RoCE.
     pub fn sa(&self, choice: &PortChoice) -> Result<Sa> {
-        let client = self.client(choice, Need::Sa, "ask the subnet administrator")?;
+        const ASKED: &str = "ask the subnet administrator";
+        // A daemon's client may have no right to the port, and needs none to join groups.
+        let client = match self.has_daemon_for_groups() {
+            true => {
+                let port = choice.pick(&self.ports(), Need::Sa).map(|port| port.id);
+                self.client_on(port.map_err(|cause| Error::new(ASKED, cause))?)
+            }
+            false => self.client(choice, Need::Sa, ASKED)?,
+        };
         Ok(Sa { client, sm_key: SmKey(0), refresh: Some(Sa::DEFAULT_REFRESH) })
+    }
+
+    fn has_daemon_for_groups(&self) -> bool {
+        self.0.with(|it| it.session.as_ref().is_some_and(|session| session.revision >= 1))
     }
 }
 
@@ -57,10 +71,12 @@ pub struct Sa {
 
 impl Sa {
     /// See [`Self::with_refresh`].
-    pub const DEFAULT_REFRESH: Duration = Duration::from_secs(60);
+    pub const DEFAULT_REFRESH: Duration = Upkeep::REFRESH;
 
     /// The port as it is now.
     pub fn port(&self) -> Result<Port> {
+        let own = self.client.stack.0.open_engine();
+        own.map_err(|cause| Error::new("read the local port", cause))?;
         self.client.port()
     }
 
@@ -79,8 +95,9 @@ impl Sa {
 
     /// Sets how often all that is [`Held`] is asked for again, or with `None`, that it is not.
     ///
-    /// umad gives no sign of a subnet manager that restarts at the same LID, so only this restores
-    /// what that one has forgotten. While a refresh is planned, a simulated fabric never settles.
+    /// umad gives no sign of a subnet manager that restarts at the same LID, so only asking restores
+    /// what that one has forgotten. Unless this is `None`, a port also asks after one of its groups
+    /// every 5 s. Meanwhile a simulated fabric never settles. A daemon's joins keep the default.
     #[must_use]
     pub fn with_refresh(self, refresh: Option<Duration>) -> Self {
         Self { refresh, ..self }
@@ -109,13 +126,39 @@ impl Sa {
     /// To create the group, also give `qkey`, `pkey`, `sl`, `flow_label` and `traffic_class`. With
     /// no `mgid`, the SA then makes one up. `port_gid` is always this port's.
     ///
-    /// The SA keeps membership by port, and does not count. This stack does: it gives up a kind of
-    /// membership when the last handle that has it is dropped. That also ends the membership of any
-    /// other program on the port. So a group with IPoIB's signature, which the kernel may hold, is
-    /// never left.
+    /// The SA keeps membership by port, and does not count. So the daemon counts the joins of all
+    /// its clients, and gives up a kind of membership when the last handle that has it is dropped.
+    /// With no daemon, a stack can count only its own.
+    ///
+    /// The leave waits while the kernel's `rdma_cm` has a datagram ID on the port, and a group of
+    /// IPoIB's is not left while IPoIB runs there. The kernel may be a member in either case.
     pub fn join(&self, group: Query<McMemberRecord>) -> Pending<Result<Held<McMemberRecord>>> {
         let what = format!("the membership of group {}", group.record().mgid());
-        self.hold(what, Holding::Group(group))
+        let stack = &self.client.stack;
+        if !stack.has_daemon_for_groups() {
+            return self.hold(what, Holding::Group(group));
+        }
+        let group = Box::new(GroupQuery::new(self.client.port, group, self.sm_key));
+        self.granted(what, Ok(stack.begin(|handle| Request::Join { handle, group })))
+    }
+
+    /// Like [`Self::get`], but through the daemon if there is one.
+    ///
+    /// This is for our librdmacm, and no part of the API.
+    #[doc(hidden)]
+    pub fn group(&self, group: Query<McMemberRecord>) -> Pending<Result<McMemberRecord>> {
+        let (stack, mgid) = (&self.client.stack, group.record().mgid());
+        if !stack.has_daemon_for_groups() {
+            return self.get(group);
+        }
+        let group = Box::new(GroupQuery::new(self.client.port, group, self.sm_key));
+        let owned = stack.begin(|handle| Request::FindGroup { handle, group });
+        stack.pending(async move {
+            match owned.next(|notice| matches!(notice, Notice::Group(_))).await {
+                Ok(Notice::Group(found)) => Ok(*found.answer.attribute()),
+                other => Err(failed(format_args!("the record of group {mgid}"), cause_in(other))),
+            }
+        })
     }
 
     /// Advertises a service. A `gid`, `pkey` or `lease` of zero stands for this port, the default
@@ -139,8 +182,17 @@ impl Sa {
     fn hold<R: Attribute>(&self, what: String, holding: Holding) -> Pending<Result<Held<R>>> {
         let Client { stack, port, patience, .. } = &self.client;
         let upkeep = Upkeep { sm_key: self.sm_key, patience: *patience, refresh: self.refresh };
-        let owned = stack.try_begin(|engine, handle| engine.hold(handle, *port, holding, upkeep));
-        stack.pending(async move {
+        let hold =
+            |()| stack.try_begin(|engine, handle| engine.hold(handle, *port, holding, upkeep));
+        self.granted(what, stack.0.open_engine().and_then(hold))
+    }
+
+    fn granted<R: Attribute>(
+        &self,
+        what: String,
+        owned: Result<OwnedHandle, Cause>,
+    ) -> Pending<Result<Held<R>>> {
+        self.client.stack.pending(async move {
             let held = async { Held::granted(owned?, &what).await };
             held.await.map_err(|cause| failed(&what, cause))
         })
@@ -154,7 +206,12 @@ impl Sa {
     ) -> Pending<Result<T>> {
         request.sa_header_mut().set_sm_key(self.sm_key);
         let Client { stack, port, .. } = &self.client;
-        let address = stack.with_engine(|engine| engine.sa_address(*port));
+        let address = stack.0.open_engine().and_then(|()| {
+            stack.with_engine(|engine| {
+                engine.recheck_if_down(*port);
+                engine.sa_address(*port)
+            })
+        });
         let response =
             address.map(|sa| (sa, self.client.transact(Peer::Address(sa), request, None)));
         stack.pending(async move {

@@ -95,9 +95,14 @@ fn a_refused_join_leaves_nothing_and_harms_no_other_handle() {
 }
 
 #[test]
-fn a_group_that_ipoib_may_hold_is_never_left() {
+fn a_group_of_ipoibs_is_left_only_where_ipoib_does_not_run() {
     let subnet = Subnet::new();
-    for group in ["ff12:401b:ffff::1", "ff12:601b:ffff::1"].map(|gid| gid.parse().unwrap()) {
+    let groups = ["ff12:401b:ffff::1", "ff12:601b:ffff::1"].map(|gid| gid.parse().unwrap());
+    drop(subnet.sa().join(creating(groups[0], FULL)).wait().unwrap());
+    assert_eq!(membership(&subnet, groups[0]), None);
+    subnet.here.add_ipoib();
+    subnet.fabric.run_for(SECOND);
+    for group in groups {
         drop(subnet.sa().join(creating(group, FULL)).wait().unwrap());
         assert_eq!(membership(&subnet, group), Some(FULL));
     }
@@ -140,15 +145,18 @@ fn a_join_is_restored_after_a_new_sm_a_lost_link_and_a_removed_device() {
 }
 
 #[test]
-fn a_refresh_restores_what_an_sm_forgot_by_restarting_in_place() {
+fn what_an_sm_forgot_by_restarting_in_place_is_restored_within_seconds() {
     let subnet = Subnet::new();
     let held = subnet.sa().join(creating(mgid(), FULL)).wait().unwrap();
+    let others = [8, 9].map(|n| Gid::new(mgid().prefix(), madstack::Guid(n)));
+    let _others = others.map(|other| subnet.sa().join(creating(other, FULL)).wait().unwrap());
     subnet.start_sm("host-0-0-0");
     let _takes_the_lid = subnet.their_sa().join(creating(Gid::default(), FULL)).wait().unwrap();
     assert_eq!(membership(&subnet, mgid()), None);
     let before = held.record().mlid();
+    subnet.fabric.run_for(5 * SECOND);
+    assert_eq!([mgid(), others[0], others[1]].map(|it| membership(&subnet, it)), [Some(FULL); 3]);
     assert_ne!(held.changed().wait().unwrap().mlid(), before);
-    assert_eq!(membership(&subnet, mgid()), Some(FULL));
     assert!(held.changed().wait_timeout(600 * SECOND).is_err());
 }
 
@@ -173,7 +181,7 @@ fn a_join_outlasts_an_hour_without_an_sm() {
     subnet.fabric.stop_sm();
     subnet.fabric.run_for(3600 * SECOND);
     assert!(!held.is_confirmed());
-    assert!(subnet.sent_to_sa().len() < 120);
+    assert!(subnet.sent_to_sa().iter().filter(|&&it| it == Method::SET).count() < 120);
     subnet.start_sm("host-0-0-0");
     held.changed().wait().unwrap();
     assert_eq!(membership(&subnet, mgid()), Some(FULL));

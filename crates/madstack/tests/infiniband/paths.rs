@@ -1,9 +1,9 @@
 //! The cache of paths.
 
 use madstack::wire::Class;
-use madstack::{Cause, Lid, Path, Pending, ServiceId, Target};
+use madstack::{Cause, Lid, PKey, Path, Pending, ServiceId, Target};
 
-use crate::subnet::{SECOND, Subnet};
+use crate::subnet::{SECOND, Subnet, connect, offer};
 
 fn ask(subnet: &Subnet, callers: usize) -> Vec<Pending<madstack::Result<Path>>> {
     let target = Target::gid(subnet.there.gid(), ServiceId(7));
@@ -100,4 +100,39 @@ fn no_sm_no_path_a_stopped_sa_and_a_silent_one_are_told_apart() {
     assert_eq!(cause(1), Cause::SaAbsent);
     subnet.host("host-0-0-0").set_mute(true);
     assert!(matches!(cause(1), Cause::SaSilent { tries: 5, .. }));
+}
+
+#[test]
+fn the_default_partition_goes_first_and_any_other_if_that_has_no_path() {
+    let subnet = Subnet::new();
+    let (other, limited) = (PKey(0x8011), PKey(0x7fff));
+    let target = Target::lid(subnet.there.lid(), ServiceId(7));
+    for (default, expected) in [(PKey::DEFAULT, PKey::DEFAULT), (limited, other)] {
+        [&subnet.here, &subnet.there].iter().for_each(|host| host.set_pkeys(&[other, default]));
+        subnet.fabric.run_for(SECOND);
+        assert_eq!(subnet.ours.find_path(target).wait().unwrap().pkey, expected);
+    }
+    let insisting = subnet.ours.find_path(target.in_partition(PKey::DEFAULT)).wait();
+    assert_eq!(*insisting.unwrap_err().kind(), Cause::NoPath);
+}
+
+#[test]
+fn a_request_by_an_outdated_path_finds_its_peer_and_evicts_that_path() {
+    let subnet = Subnet::new();
+    let (service, there) = (ServiceId(7), subnet.there.lid());
+    let listener = subnet.theirs.listen(service).unwrap();
+    let mut path = ask(&subnet, 1).remove(0).wait().unwrap();
+    path.remote_lid = Lid(999);
+    let began = subnet.ours.now();
+    let (active, passive) = connect(&subnet.ours, Target::path(path, service), offer(2), &listener);
+    assert!(subnet.ours.now() - began < 2 * SECOND);
+    assert_eq!(active.qp_attributes().rtr.address.lid, there);
+    assert_eq!(passive.qp_attributes().rtr.address.lid, subnet.here.lid());
+
+    drop(listener);
+    path.remote_lid = there;
+    subnet.ours.connect(Target::path(path, service), offer(3)).wait().unwrap_err();
+    let before = subnet.fabric.sa_queries();
+    assert_found(&subnet, ask(&subnet, 1));
+    assert_eq!(subnet.fabric.sa_queries(), before + 1);
 }

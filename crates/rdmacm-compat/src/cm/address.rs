@@ -77,13 +77,19 @@ impl Attachment {
         let has_ip = |it: &&Interface| it.addresses.contains(&ip) && [0, it.index].contains(&scope);
         let known = ports.iter().flat_map(|status| &status.port.interfaces).find(has_ip);
         let index = known.map(|it| it.index).or_else(|| interface_with(ip, scope));
-        let index = index.ok_or(Errno::EADDRNOTAVAIL)?;
-        let on_infiniband = |port: &Port| {
-            let (pkey, first) = (port.interface(index)?.pkey?, port.gids.first()?);
-            let gid = GidEntry::new(first.index, first.gid, first.kind, index);
+        let on_ipoib = |port: &Port| {
+            let (pkey, first) = (port.interface(index?)?.pkey?, port.gids.first()?);
+            let gid = GidEntry::new(first.index, first.gid, first.kind, index?);
             Some(Self { port: port.id, gid, pkey })
         };
-        served(ports, on_infiniband).unwrap_or(Err(Errno::ENODEV))
+        let mapped = ports.iter().find(|status| status.mapped_addresses.contains(&ip));
+        let by_map = |port: &Port| {
+            let gid =
+                *port.gids.first().filter(|_| mapped.is_some_and(|it| it.port.id == port.id))?;
+            Some(Self { port: port.id, gid, pkey: PKey::DEFAULT })
+        };
+        let missing = if index.is_some() { Errno::ENODEV } else { Errno::EADDRNOTAVAIL };
+        served(ports, on_ipoib).or_else(|| served(ports, by_map)).unwrap_or(Err(missing))
     }
 }
 

@@ -7,7 +7,7 @@ use madstack_verbs::sys::*;
 use madstack_verbs::{Side, Transition};
 
 use super::id::Step;
-use super::{Kind, State, UDP_QKEY};
+use super::{Kind, State};
 use crate::errors::{Errno, Result, require};
 
 /// What a connect or an accept brings.
@@ -59,7 +59,7 @@ impl State {
         let (number, pkey_index) =
             (port.id.number, port.pkey_index(attachment.pkey).ok_or(Errno::ENOENT)?);
         if self.kind == Kind::Datagram {
-            let [init, ..] = Transition::datagram(number, pkey_index, UDP_QKEY, Psn::default());
+            let [init, ..] = Transition::datagram(number, pkey_index, self.qkey()?, Psn::default());
             return Ok(init);
         }
         let mut step = Transition::early_init(number, pkey_index);

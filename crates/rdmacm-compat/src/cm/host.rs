@@ -7,11 +7,12 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use madstack::{PortSpace, Route, Service, Stack};
+use madstack::{PKey, PortId, PortSpace, QKey, Route, Service, Stack};
 use parking_lot::{Mutex, RwLock};
 
 use super::Id;
 use super::changes::Watcher;
+use crate::errors::Result;
 
 /// Long enough for a burst of connections to share one question to the daemon.
 const BURST: Duration = Duration::from_millis(100);
@@ -23,6 +24,9 @@ const STALE: Duration = Duration::from_millis(500);
 /// the same ones out again once it has been through all the others.
 const MOST_PORTS: u16 = 128;
 const PORTS_LAST: Duration = Duration::from_secs(2);
+
+/// How long the Q_Key of a broadcast group is used before it is asked for again.
+const QKEY_LASTS: Duration = Duration::from_secs(60);
 
 /// Where to, from which address, and the source that the host's routes give now. So a route that
 /// has moved or gone counts at once.
@@ -53,12 +57,14 @@ pub(crate) struct Host {
     ids: Mutex<foldhash::HashMap<usize, Weak<Id>>>,
     routes: Mutex<HashMap<RouteKey, Recent>>,
     spare_ports: Mutex<Option<SparePorts>>,
+    broadcast_qkeys: Mutex<HashMap<(PortId, PKey), (QKey, Instant)>>,
 }
 
 impl Host {
     pub(crate) fn new(stack: Stack, process: usize) -> Arc<Self> {
-        let (stack, (ids, routes, spare_ports)) = (Some(stack).into(), Default::default());
-        let host = Arc::new(Self { stack, process, ids, routes, spare_ports });
+        let (stack, (ids, routes, spare_ports, broadcast_qkeys)) =
+            (Some(stack).into(), Default::default());
+        let host = Arc::new(Self { stack, process, ids, routes, spare_ports, broadcast_qkeys });
         Arc::new(Watcher(Arc::downgrade(&host))).wake();
         host
     }
@@ -108,6 +114,21 @@ impl Host {
             Some(route) => routes.insert(route_key, Recent { route, found, is_asked_again: false }),
             None => routes.remove(&route_key),
         };
+    }
+
+    /// The Q_Key of a partition's broadcast group. While `ask` fails, an old one is used.
+    pub(super) fn broadcast_qkey(
+        &self,
+        of: (PortId, PKey),
+        ask: impl FnOnce() -> Result<QKey>,
+    ) -> Result<QKey> {
+        let known = self.broadcast_qkeys.lock().get(&of).copied();
+        if let Some((qkey, _)) = known.filter(|(_, found)| found.elapsed() < QKEY_LASTS) {
+            return Ok(qkey);
+        }
+        let qkey = ask().or_else(|errno| known.map(|(qkey, _)| qkey).ok_or(errno))?;
+        self.broadcast_qkeys.lock().insert(of, (qkey, Instant::now()));
+        Ok(qkey)
     }
 
     /// A free port to connect from, or else 0. In a burst of connections, most need no word with

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::task::Waker;
 
-use madstack::wire::Rate;
-use madstack::wire::sa::{JoinState, McMemberRecord, query};
-use madstack::{Address, Gid, GidKind, PKey, Pending, Port, PortChoice, PortSpace, Qpn};
+use madstack::wire::sa::{JoinState, McMemberRecord, Selector, component, query};
+use madstack::wire::{Mad, Rate};
+use madstack::{Address, Gid, GidKind, PKey, Pending, Port, PortChoice, PortSpace, QKey, Qpn, Sa};
 
 use super::id::{Step, ready};
 use super::{Attachment, Datagrams, Detail, Event, EventKind, Kind, State, UDP_QKEY};
@@ -14,8 +14,14 @@ use crate::errors::{Errno, Result, errno_of, require};
 
 const MULTICAST_QPN: Qpn = Qpn::from_low_bits(0xff_ffff);
 
-/// What keeps the host in a group, and where to send to it.
-type Membership = (Box<dyn Debug + Send>, Datagrams);
+#[derive(Debug)]
+struct Membership {
+    /// What keeps the host in the group.
+    _held: Box<dyn Debug + Send>,
+    to: Datagrams,
+    /// Ends when the subnet administrator has dropped it. As in Linux, that is told once.
+    interrupted: Option<Pending<madstack::Result<Mad>>>,
+}
 
 #[derive(Debug)]
 pub(super) struct Group {
@@ -28,17 +34,23 @@ pub(super) struct Group {
 
 impl Group {
     pub(super) fn poll(&mut self, waker: &Waker) -> Option<Event> {
-        let outcome = ready(self.joining.as_mut()?, waker)?;
-        self.joining = None;
-        let event = match outcome {
-            Ok(membership) => {
-                self.membership = Some(membership);
-                Event::plain(EventKind::MulticastJoin)
+        let outcome = match &mut self.membership {
+            Some(Membership { interrupted, .. }) => {
+                ready(interrupted.as_mut()?, waker).map(drop)?;
+                *interrupted = None;
+                Err(Errno::ENETRESET)
             }
+            None => {
+                let joined = ready(self.joining.as_mut()?, waker)?;
+                self.joining = None;
+                joined.map(|membership| self.membership.insert(membership).to)
+            }
+        };
+        let event = match outcome {
+            Ok(_) => Event::plain(EventKind::MulticastJoin),
             Err(errno) => Event::failure(EventKind::MulticastError, errno),
         };
-        let to = self.membership.as_ref().map(|(_, to)| *to);
-        Some(Event { detail: Detail::Group(self.address, self.context, to), ..event })
+        Some(Event { detail: Detail::Group(self.address, self.context, outcome.ok()), ..event })
     }
 }
 
@@ -67,7 +79,7 @@ impl State {
     /// Where the ID receives a group's datagrams, if it does.
     pub(crate) fn receiving(&self, address: SocketAddr) -> Option<Address> {
         let group = self.groups.iter().rfind(|group| group.address == address)?;
-        group.membership.as_ref().filter(|_| !group.is_send_only).map(|(_, to)| to.address)
+        group.membership.as_ref().filter(|_| !group.is_send_only).map(|it| it.to.address)
     }
 
     pub(crate) fn leave_group(&mut self, address: SocketAddr) -> Result {
@@ -98,7 +110,27 @@ impl State {
         }
         let to =
             Datagrams { address, rate: Rate::PORT_CURRENT, qpn: MULTICAST_QPN, qkey: UDP_QKEY };
-        Ok((Box::new(socket.transpose()?), to))
+        Ok(Membership { _held: Box::new(socket.transpose()?), to, interrupted: None })
+    }
+
+    /// The Q_Key of the ID's datagrams. In IPoIB's port space it is that of the broadcast group.
+    pub(super) fn qkey(&self) -> Result<QKey> {
+        if self.space != PortSpace::IPOIB {
+            return Ok(UDP_QKEY);
+        }
+        let (port, on) = self.port()?;
+        if port.is_roce() {
+            return Ok(UDP_QKEY);
+        }
+        self.host.broadcast_qkey((on.port, on.pkey), || {
+            let group = broadcast_group(&self.sa_of(port)?, on.pkey).wait();
+            group.map(|group| group.qkey()).map_err(|error| errno_of(&error))
+        })
+    }
+
+    fn sa_of(&self, port: Port) -> Result<Sa> {
+        let choice = PortChoice::new(Some(port.device), Some(port.id.number));
+        self.host.stack().sa(&choice).map_err(|error| errno_of(&error))
     }
 
     /// A group that does not exist yet is made like the partition's broadcast group.
@@ -109,19 +141,13 @@ impl State {
         ip: IpAddr,
         is_send_only: bool,
     ) -> Result<Pending<Result<Membership>>> {
-        let sa = self
-            .host
-            .stack()
-            .sa(&PortChoice::new(Some(port.device), Some(port.id.number)))
-            .map_err(|error| errno_of(&error))?;
-        let (space, pkey) = (self.space, PKey(on.pkey.0 | 0x8000));
-        let broadcast = infiniband_mgid(Ipv4Addr::BROADCAST.into(), PortSpace::IPOIB, pkey);
-        let model = sa.get(query!(McMemberRecord { mgid: broadcast }));
+        let (sa, space, pkey) = (self.sa_of(port)?, self.space, PKey(on.pkey.0 | 0x8000));
+        let model = broadcast_group(&sa, pkey);
         Ok(self.host.stack().pending(async move {
             let model = model.await.map_err(|error| errno_of(&error))?;
-            let wanted = query!(McMemberRecord {
+            let mut wanted = query!(McMemberRecord {
                 mgid: infiniband_mgid(ip, space, pkey),
-                qkey: if space == PortSpace::IPOIB { model.qkey() } else { UDP_QKEY },
+                qkey: UDP_QKEY,
                 pkey: pkey,
                 sl: model.sl(),
                 flow_label: model.flow_label(),
@@ -131,6 +157,16 @@ impl State {
                     false => JoinState::FULL_MEMBER,
                 },
             });
+            // Other hosts' IPoIB asks for exactly these, and is refused if the group differs.
+            if space == PortSpace::IPOIB {
+                wanted = wanted
+                    .with(component!(McMemberRecord, qkey), model.qkey())
+                    .with(component!(McMemberRecord, mtu_selector), Selector::EXACTLY)
+                    .with(component!(McMemberRecord, mtu), model.mtu())
+                    .with(component!(McMemberRecord, rate_selector), Selector::EXACTLY)
+                    .with(component!(McMemberRecord, rate), model.rate())
+                    .with(component!(McMemberRecord, hop_limit), model.hop_limit());
+            }
             let held = sa.join(wanted).await.map_err(|error| errno_of(&error))?;
             let group = held.record();
             let mut address = Address::global(on.port, on.gid, group.mgid());
@@ -139,12 +175,17 @@ impl State {
                 (grh.hop_limit, grh.flow_label) = (group.hop_limit(), group.flow_label());
                 grh.traffic_class = group.traffic_class();
             }
-            let (rate, qkey) = (group.rate(), group.qkey());
-            let membership: Membership =
-                (Box::new(held), Datagrams { address, rate, qpn: MULTICAST_QPN, qkey });
-            Ok(membership)
+            let to =
+                Datagrams { address, rate: group.rate(), qpn: MULTICAST_QPN, qkey: group.qkey() };
+            Ok(Membership { interrupted: Some(held.interrupted()), _held: Box::new(held), to })
         }))
     }
+}
+
+fn broadcast_group(sa: &Sa, pkey: PKey) -> Pending<madstack::Result<McMemberRecord>> {
+    let pkey = PKey(pkey.0 | 0x8000);
+    let mgid = infiniband_mgid(Ipv4Addr::BROADCAST.into(), PortSpace::IPOIB, pkey);
+    sa.group(query!(McMemberRecord { mgid: mgid, pkey: pkey }))
 }
 
 /// A socket whose membership has the host send IGMP or MLD reports on `interface`.
@@ -166,10 +207,10 @@ fn subscribe(group: IpAddr, interface: u32) -> Result<socket2::Socket> {
 /// The MGID of an IP group, as in RFC 4391. The UDP port space has a signature of its own, which
 /// keeps its groups apart from IPoIB's.
 fn infiniband_mgid(ip: IpAddr, space: PortSpace, pkey: PKey) -> Gid {
-    const ASSIGNED_BY_SA: u128 = 0xff10_a01b << 96;
     let (family, low_bits) = match ip {
         _ if ip.is_unspecified() => return Gid::default(),
-        IpAddr::V6(ip) if ip.to_bits() & ASSIGNED_BY_SA == ASSIGNED_BY_SA => {
+        // The subnet administrator has made it up, in any scope.
+        IpAddr::V6(ip) if (ip.to_bits() >> 96) & 0xfff0_ffff == 0xff10_a01b => {
             return Gid(ip.octets());
         }
         IpAddr::V4(Ipv4Addr::BROADCAST) => (0x4000, u32::MAX.into()),
@@ -193,6 +234,7 @@ mod tests {
             ("239.1.2.3", PortSpace::UDP, "ff12:4001:ffff::f01:203"),
             ("ff02::1:ff00:a", PortSpace::IPOIB, "ff12:601b:ffff::1:ff00:a"),
             ("ff12:a01b:fe80::7", PortSpace::UDP, "ff12:a01b:fe80::7"),
+            ("ff3e:b01f::7", PortSpace::UDP, "ff12:6001:ffff::7"),
             ("0.0.0.0", PortSpace::UDP, "::"),
         ] {
             let mgid = infiniband_mgid(ip.parse().unwrap(), space, PKey::DEFAULT);

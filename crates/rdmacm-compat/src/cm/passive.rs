@@ -9,7 +9,7 @@ use madstack::{Incoming, IncomingLookup, Listener, LookupListener, Pending, RejR
 use madstack_verbs::Side;
 
 use super::id::{Accepting, Step, ready};
-use super::{Channel, Detail, Event, EventKind, Id, Kind, Parameters, State, UDP_QKEY};
+use super::{Channel, Detail, Event, EventKind, Id, Kind, Parameters, State};
 use crate::errors::{Errno, Result, debug, errno_of, require};
 
 /// Linux's default for `net.rdma_ucm.max_backlog`.
@@ -159,8 +159,11 @@ impl State {
                 }
             }
             Step::Asked(lookup) => {
-                let answered = lookup.answer(offer.qpn, UDP_QKEY, &offer.private_data);
-                (Step::Over, answered.map_err(|returned| errno_of(&returned.error)))
+                let answered = self.qkey().and_then(|qkey| {
+                    let answered = lookup.answer(offer.qpn, qkey, &offer.private_data);
+                    answered.map_err(|returned| errno_of(&returned.error))
+                });
+                (Step::Over, answered)
             }
             other => (other, Err(Errno::EINVAL)),
         };

@@ -136,12 +136,30 @@ fn a_join_makes_its_group_at_the_subnet_administrator() {
 }
 
 #[test]
+fn a_membership_that_the_subnet_manager_forgets_gives_one_error() {
+    let subnet = Subnet::new();
+    let (id, group) = (subnet.resolved(PortSpace::IPOIB, Kind::Datagram), "239.1.2.3:0".parse());
+    assert_eq!(id.with(|state| state.qkey()), Ok(madstack::QKey(0xb1b)));
+    id.with(|state| state.join(group.unwrap(), false, 5)).unwrap();
+    subnet.expect(0, EventKind::MulticastJoin);
+    subnet.fabric.run_for(Duration::from_secs(200));
+    assert!(subnet.channels[0].take(0).is_none());
+
+    subnet.fabric.start_sm(&subnet.fabric.host("host-0-0-0").unwrap());
+    subnet.fabric.run_for(Duration::from_secs(5));
+    assert!(matches!(subnet.expect(0, EventKind::MulticastError), Detail::Group(_, 5, None)));
+    subnet.fabric.run_for(Duration::from_secs(200));
+    assert!(subnet.channels[0].take(0).is_none());
+}
+
+#[test]
 fn a_silent_subnet_administrator_fails_the_route_and_only_after_the_programs_timeout() {
     let (subnet, kind) = (Subnet::new(), Kind::Connected(QpType::Rc));
     let id = Id::new(&subnet.channels[0].host, &subnet.channels[0], PortSpace::TCP, kind);
     let [own, peer] = subnet.hosts.each_ref().map(|host| SocketAddr::from((host.ipv4(), 7471)));
     let (minute, wait) = (Duration::from_secs(60), |time| subnet.fabric.run_for(time));
-    subnet.fabric.set_sa_delay(100 * minute);
+    let manager = subnet.fabric.host("host-0-0-0").unwrap();
+    manager.set_mute(true);
     id.with(|state| state.resolve_address(Some(own), peer, Duration::ZERO)).unwrap();
     wait(minute);
     subnet.expect(0, EventKind::AddrResolved);
@@ -151,7 +169,7 @@ fn a_silent_subnet_administrator_fails_the_route_and_only_after_the_programs_tim
 
     id.with(|state| state.resolve_route(5 * minute)).unwrap();
     wait(2 * minute);
-    subnet.fabric.set_sa_delay(Duration::ZERO);
+    manager.set_mute(false);
     wait(minute);
     subnet.expect(0, EventKind::RouteResolved);
     let path = id.with(|state| state.ends.path).unwrap();

@@ -6,6 +6,7 @@ use super::cases::Case;
 
 /// In seconds. The guests are emulated and busy, and one lost try costs over twice as much.
 const MARGIN: f64 = 2.0;
+const STALE: (&str, i32) = ("REJECTED", 10);
 const ENDS: [&str; 2] = ["requester", "listener"];
 
 #[derive(Debug)]
@@ -51,8 +52,17 @@ impl Outcome {
         if case.refuses { &[("REJECTED", 28)] } else { &[("ESTABLISHED", 0), ("DISCONNECTED", 0)] }
     }
 
+    /// Whether the requester got what it asked for. After a restart, Linux may instead refuse each of
+    /// its requests as stale.
     pub(super) fn is_complete(&self, case: &Case) -> bool {
         Self::goals(case).iter().all(|&goal| !self.times(0, goal).is_empty())
+            || self.times(0, STALE).len() > 1
+    }
+
+    /// How many more requests the listener got than the requester made and its CM let through.
+    fn surplus_requests(&self) -> usize {
+        let made = self.times(0, ("CONNECT", 0)).len().saturating_sub(self.times(0, STALE).len());
+        self.times(1, ("CONNECT_REQUEST", 0)).len().saturating_sub(made)
     }
 
     fn failures(&self, end: usize) -> usize {
@@ -71,7 +81,7 @@ impl Outcome {
 
     pub(super) fn worse_than(&self, linux: &Self, case: &Case) -> Option<String> {
         let requests = |outcome: &Self| outcome.times(1, ("CONNECT_REQUEST", 0)).len();
-        if requests(self) > requests(linux) {
+        if requests(self) > requests(linux) && self.surplus_requests() > 0 {
             return Some("the listener gets more requests".into());
         }
         for (end, who) in ENDS.iter().enumerate() {

@@ -21,7 +21,7 @@ use self::select::{Choice, is_link_local};
 pub(super) use self::waiting::Waiters;
 use self::waiting::Waiting;
 use super::netlink::{Change, Hop, Neighbour, ipoib_gid};
-use super::ports::{Depth, Ports};
+use super::ports::Ports;
 use super::sysfs::Found;
 use crate::{Destination, Error, Flow, HostEvent, IpRoute};
 
@@ -67,7 +67,7 @@ impl Network {
         let Choice { mut route, flow } = self.choice(ports, destination).or_else(|_| {
             ports.catch_up(now);
             if ports.namespaces.may_have_ports(destination.namespace) {
-                ports.scan_on_demand(now, Depth::Changes);
+                ports.scan_on_demand(now);
             }
             self.choice(ports, destination)
         })?;

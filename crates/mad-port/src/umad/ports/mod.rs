@@ -1,6 +1,7 @@
 //! The ports of the host, kept up with sysfs.
 
 mod scan;
+mod status;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use mad_agent::{GidEntry, Instant, Namespace};
 use mad_wire::{PortId, Qpn};
 
+use self::status::StatusReads;
 use super::device::{Device, Opener};
 use super::endpoint::Endpoint;
 use super::netlink::Namespaces;
@@ -16,22 +18,12 @@ use super::reactor::{Reactor, Token};
 use super::sysfs::{Found, Names, Sysfs};
 use crate::{Error, Input};
 
-/// umad tells of nothing but removal, so sysfs is looked at this often.
+/// umad tells of nothing but removal, so the kernel's list of devices is looked at this often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// A P_Key table is long and slow to read, so one check in this many reads a port's.
-const CHECKS_PER_PKEY_READ: usize = 30;
 /// The wait between a netlink event and reading the GIDs, which the kernel updates a little later.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 /// So many checks after a change read the GIDs again, in case the kernel was slower than that.
 const SETTLING_CHECKS: u8 = 2;
-
-/// How much of the known ports' tables a scan reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Depth {
-    Whole,
-    /// As much as is likely to have changed.
-    Changes,
-}
 
 /// A device that the reactor watches.
 #[derive(Debug)]
@@ -64,7 +56,7 @@ pub(super) struct Ports {
     /// Goes up with each change, so that what was derived from the ports can be dropped.
     pub(super) generation: u64,
     next_check: Instant,
-    checks: usize,
+    status: StatusReads,
     settling_checks: u8,
     /// Whether an interface has changed since the last scan.
     is_scan_due: bool,
@@ -92,12 +84,12 @@ impl Ports {
             news: VecDeque::new(),
             generation: 0,
             next_check: Instant::ZERO + CHECK_INTERVAL,
-            checks: 0,
+            status: StatusReads::default(),
             settling_checks: 0,
             is_scan_due: false,
             next_demand: Instant::ZERO,
         };
-        ports.scan(Depth::Whole);
+        ports.scan();
         ports.news.clear();
         ports.settling_checks = 0;
         Ok(ports)
@@ -139,24 +131,34 @@ impl Ports {
         &mut self,
         now: Instant,
         id: PortId,
-        depth: Depth,
         pick: impl Fn(&Found) -> Option<GidEntry>,
     ) -> Option<GidEntry> {
         let found = self.get(id).ok()?;
         match pick(found) {
             Some(entry) if self.settling_checks == 0 => return Some(entry),
             Some(entry) if found.read_gid(entry.index) == Some(entry.gid) => return Some(entry),
-            Some(_) => self.scan(Depth::Changes),
-            None => _ = self.scan_on_demand(now, depth),
+            Some(_) => self.scan(),
+            None => _ = self.scan_on_demand(now),
         }
         pick(self.get(id).ok()?)
     }
 
+    /// The GID that a packet came to. An unknown index costs one read, unless it is in use.
+    pub(super) fn gid_at(&mut self, now: Instant, id: PortId, index: u8) -> Option<GidEntry> {
+        let at_index = |found: &Found| found.gids().find(|it| it.index == index).copied();
+        let found = &mut self.all.iter_mut().find(|port| port.found.port.id == id)?.found;
+        if at_index(found).is_none() {
+            found.read_gid(index).filter(|&gid| found.is_in_use(gid))?;
+            found.last_gid_index = found.last_gid_index.max(index);
+        }
+        self.gid(now, id, at_index)
+    }
+
     /// Scans because something is missing that may have just come. Says whether anything changed.
-    pub(super) fn scan_on_demand(&mut self, now: Instant, depth: Depth) -> bool {
+    pub(super) fn scan_on_demand(&mut self, now: Instant) -> bool {
         let before = self.generation;
         if now >= self.next_demand && !self.reactor.is_preloaded() {
-            self.scan(depth);
+            self.scan();
             if self.generation == before {
                 self.next_demand = now + DEBOUNCE;
             }
@@ -184,16 +186,14 @@ impl Ports {
             self.expect_new_gids(now);
         }
         if self.is_scan_due {
-            self.scan(Depth::Changes);
+            self.scan();
         }
     }
 
     /// Like [`Self::catch_up`], and also for what changes with no notification but is quick to read.
     pub(super) fn refresh(&mut self, now: Instant) {
-        let is_current = |LocalPort { found, .. }: &LocalPort| {
-            found.are_roce_defaults_current() && found.has_kernel_cm() == found.port.has_kernel_cm
-        };
-        let is_current = self.iter().all(|port| port.endpoint.is_err() || is_current(port));
+        let is_current =
+            self.iter().all(|it| it.endpoint.is_err() || it.found.are_settings_current());
         self.is_scan_due |= !is_current;
         self.catch_up(now);
     }
@@ -211,11 +211,11 @@ impl Ports {
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.take_status();
         if self.poll_timeout().is_none_or(|due| now < due) {
             return;
         }
         self.next_check = now + CHECK_INTERVAL;
-        self.checks += 1;
         if self.namespaces.refresh() {
             self.expect_new_gids(now);
         }
@@ -224,20 +224,11 @@ impl Ports {
         // udev may give a device file its permissions some time after it has appeared.
         let is_unchanged = |LocalPort { found, endpoint }: &LocalPort| match endpoint {
             Err(_) if Endpoint::open(&mut found.clone(), &*self.opener).is_ok() => false,
-            _ => found.is_status_current(),
+            _ => found.are_settings_current(),
         };
         if is_settling || self.names != self.sysfs.names() || !self.iter().all(is_unchanged) {
-            self.scan(Depth::Changes);
+            self.scan();
         }
-        for at in (self.checks % CHECKS_PER_PKEY_READ..self.all.len()).step_by(CHECKS_PER_PKEY_READ)
-        {
-            let mut found = self.all[at].found.clone();
-            if found.port.has_sa() {
-                found.port.pkeys = found.read_pkeys();
-                if found.is_status_current() {
-                    self.update(at, found);
-                }
-            }
-        }
+        self.read_status_if_due(now, is_settling);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mad_agent::{Namespace, Port};
 use mad_wire::{PortId, Qpn};
 
-use super::{Depth, LocalPort, Ports, SETTLING_CHECKS, Watched};
+use super::{LocalPort, Ports, SETTLING_CHECKS, Watched};
 use crate::umad::device::Device;
 use crate::umad::endpoint::Endpoint;
 use crate::umad::interfaces;
@@ -47,11 +47,11 @@ impl Ports {
         }
     }
 
-    pub(in crate::umad) fn scan(&mut self, depth: Depth) {
+    pub(in crate::umad) fn scan(&mut self) {
         self.is_scan_due = false;
         let names = self.sysfs.names();
         let known: Vec<_> = self.all.iter().map(|port| &port.found).collect();
-        let mut scanned = self.sysfs.scan(&names, if depth == Depth::Whole { &[] } else { &known });
+        let mut scanned = self.sysfs.scan(&names, &known);
         // The interfaces are read second, since a GID comes after its address.
         self.namespaces.mark_stale(Namespace::OWN);
         self.namespaces.refresh();

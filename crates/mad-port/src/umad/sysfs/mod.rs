@@ -2,6 +2,7 @@
 
 mod ib_cm;
 mod port;
+mod status;
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use mad_agent::{GidEntry, Port};
 use mad_wire::Guid;
 use umad_sys::sysfs::{list, read};
 
+pub(super) use self::status::Status;
 use crate::Error;
 
 const DEVICES: &str = "sys/class/infiniband";
@@ -36,7 +38,10 @@ pub(super) struct Found {
     folder: PathBuf,
     /// Where rdma_cm shows the defaults of a RoCE port.
     configfs: PathBuf,
-    is_smi_disabled: bool,
+    /// `None` if it cannot be read. A scan takes it over, and brings `port` in line with it.
+    pub(super) status: Option<Status>,
+    /// A scan reads the GID table at least as far as this index.
+    pub(super) last_gid_index: u8,
 }
 
 /// A port's device files.
@@ -76,7 +81,8 @@ impl Sysfs {
 
     /// Reads every port, by device name and number. One that goes meanwhile is left out.
     ///
-    /// The tables of the ports in `known` are read only as far as they are likely to have changed.
+    /// The ports in `known` keep their status, and their GID tables are read only as far as they
+    /// are likely to have changed. So those cost no command to the firmware.
     pub(super) fn scan(&self, names: &Names, known: &[&Found]) -> Vec<Found> {
         let mut all = Vec::new();
         for device in &names.devices {
@@ -122,6 +128,10 @@ impl Sysfs {
         Some(self.root.join("dev/infiniband").join(name))
     }
 
+    pub(super) fn is_loaded(&self, module: &str) -> bool {
+        self.root.join("sys/module").join(module).exists()
+    }
+
     /// Fails if the kernel's umad is not the one that we speak.
     pub(super) fn check_abi(&self) -> Result<(), Error> {
         match read_number::<u32>(self.root.join(MAD_DEVICES).join("abi_version")) {
@@ -135,6 +145,10 @@ impl Sysfs {
 }
 
 impl Found {
+    fn is_smi_disabled(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.is_smi_disabled)
+    }
+
     /// The port GUID, which on InfiniBand is the lower half of the first GID.
     fn port_guid(&self) -> Option<Guid> {
         let first = self.port.gids.first().filter(|first| first.index == 0 && self.port.has_sa());
@@ -145,7 +159,7 @@ impl Found {
 /// Some adapters show a port twice: without SMI, and on another device for SMI alone, once for each
 /// plane. The first of those lends its QP0, and none is a port of its own.
 fn join_smi_and_gsi(all: &mut Vec<Found>) {
-    let gsi_ports = all.iter().filter(|found| found.is_smi_disabled);
+    let gsi_ports = all.iter().filter(|found| found.is_smi_disabled());
     for guid in gsi_ports.filter_map(Found::port_guid).collect::<Vec<_>>() {
         let is_twin = |found: &Found| found.port_guid() == Some(guid);
         let twins: Vec<_> = all.extract_if(.., |one| is_twin(one) && one.port.has_smi()).collect();

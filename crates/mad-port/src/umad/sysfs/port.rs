@@ -2,35 +2,18 @@
 
 use std::path::Path;
 
-use mad_agent::{Capabilities, GidEntry, GidKind, Namespace, Port, PortState};
-use mad_wire::{Gid, Guid, Lid, PKey, PortId};
+use mad_agent::{Capabilities, GidEntry, GidKind, Namespace, Port};
+use mad_wire::{Gid, Guid, PortId};
 use umad_sys::sysfs::{list, read};
 
-use super::{DEVICES, Files, Found, Names, Sysfs, read_number};
+use super::{DEVICES, Files, Found, Names, Status, Sysfs, read_number};
 use crate::Error;
 
 /// The node types that carry MADs: adapter, switch and router. iWARP and usNIC come after.
 const MAD_NODE_TYPES: std::ops::RangeInclusive<u8> = 1..=3;
 const CONFIGFS: &str = "sys/kernel/config/rdma_cm";
-const IS_SM: u32 = 0x2;
-const IS_SM_DISABLED: u32 = 0x400;
 /// The kernel puts a new GID in the first free slot, so none is expected after a gap this long.
 const GID_GAP: u8 = 16;
-
-/// What a port's link, its subnet manager and the kernel's modules decide.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Status {
-    state: PortState,
-    lid: Lid,
-    sm_lid: Lid,
-    has_kernel_cm: bool,
-}
-
-impl Status {
-    const fn of(&Port { state, lid, sm_lid, has_kernel_cm, .. }: &Port) -> Self {
-        Self { state, lid, sm_lid, has_kernel_cm }
-    }
-}
 
 impl Sysfs {
     /// `None` if the device has gone, or was renamed meanwhile.
@@ -53,15 +36,17 @@ impl Sysfs {
             port,
             unassigned_gids: Vec::new(),
             parent_device: self.parent_device(device),
-            is_ipoib_loaded: self.root.join("sys/module/ib_ipoib").exists(),
+            is_ipoib_loaded: self.is_loaded("ib_ipoib"),
             is_claimed: false,
             folder: node.join(format!("ports/{number}")),
             configfs: self.root.join(format!("{CONFIGFS}/{device}/ports/{number}")),
-            is_smi_disabled: false,
+            status: known.and_then(|known| known.status.clone()),
+            last_gid_index: known.map_or(u8::MAX, |known| known.last_gid_index),
         };
         found.port.capabilities = capabilities(&node, &found.folder);
-        match guid.and(found.read_status()) {
-            Some(status) => self.read_tables(&mut found, names, status, known),
+        found.status = guid.and(found.status.take().or_else(|| found.read_status(true)));
+        match found.status.clone() {
+            Some(status) => self.read_tables(&mut found, names, status),
             None => {
                 let unreadable = if guid.is_none() { &node } else { &found.folder };
                 let cause = format!(
@@ -75,34 +60,22 @@ impl Sysfs {
         list(&node).is_ok().then_some(found)
     }
 
-    fn read_tables(&self, found: &mut Found, names: &Names, status: Status, known: Option<&Found>) {
-        let Found { port, folder, .. } = found;
-        Status {
-            state: port.state,
-            lid: port.lid,
-            sm_lid: port.sm_lid,
-            has_kernel_cm: port.has_kernel_cm,
-        } = status;
-        if port.has_sa() {
-            port.lmc = read_number(folder.join("lid_mask_count")).unwrap_or(0);
-            port.sm_sl = read_number(folder.join("sm_sl")).unwrap_or(0);
-            let mask: u32 = read_number(folder.join("cap_mask")).unwrap_or(0);
-            found.is_smi_disabled = mask & IS_SM_DISABLED != 0;
-        }
+    fn read_tables(&self, found: &mut Found, names: &Names, status: Status) {
+        found.port.has_kernel_cm = found.has_kernel_cm();
+        let port = &mut found.port;
+        (port.state, port.lid, port.lmc) = (status.state, status.lid, status.lmc);
+        (port.sm_lid, port.sm_sl) = (status.sm_lid, status.sm_sl);
         self.find_files(found, names);
         if found.port.has_cm() {
-            let last_index = |known: &Found| known.gids().map(|entry| entry.index).max();
-            self.read_gids(found, known.map_or(Some(u8::MAX), last_index).unwrap_or(0));
-            found.port.pkeys = match known {
-                Some(known) if Status::of(&known.port) == status => known.port.pkeys.clone(),
-                _ => found.read_pkeys(),
-            };
+            self.read_gids(found);
+            found.port.pkeys = status.pkeys;
             (found.port.default_tos, found.port.default_gid_kind) = found.read_roce_defaults();
         }
     }
 
     fn find_files(&self, found: &mut Found, names: &Names) {
-        let Found { port, folder, files, is_smi_disabled, .. } = found;
+        let is_smi_disabled = found.is_smi_disabled();
+        let Found { port, folder, files, .. } = found;
         let umad = self.file(names, "umad", &port.device, port.id.number);
         // ibsim shows neither a link layer nor its issm device.
         let issm = match read(folder.join("link_layer")) {
@@ -110,7 +83,7 @@ impl Sysfs {
             Err(_) => Some(self.root.join("dev/infiniband/issm0")),
         };
         // Linux makes an issm device for just the ports with QP0. Some drivers say more.
-        port.capabilities.has_smi &= !*is_smi_disabled
+        port.capabilities.has_smi &= !is_smi_disabled
             && (issm.is_some() || umad.is_none())
             && read_number(folder.join("has_smi")) != Some(0u8);
         match umad.filter(|_| port.has_cm()) {
@@ -121,16 +94,15 @@ impl Sysfs {
         }
     }
 
-    /// Reads the GID table at least as far as the index `through`.
-    fn read_gids(&self, found: &mut Found, mut through: u8) {
+    fn read_gids(&self, found: &mut Found) {
+        let mut through = std::mem::take(&mut found.last_gid_index);
         for index in 0..=u8::MAX {
             let is_wanted = index <= through.saturating_add(GID_GAP);
             let Some(gid) = is_wanted.then(|| found.read_gid(index)).flatten() else { break };
-            // An empty slot of an InfiniBand port may have the subnet's prefix.
-            if gid == Gid::default() || found.port.has_sa() && gid.guid() == Guid(0) {
+            if !found.is_in_use(gid) {
                 continue;
             }
-            through = through.max(index);
+            (through, found.last_gid_index) = (through.max(index), index);
             match found.port.is_roce() {
                 true => found.unassigned_gids.extend(found.read_roce_gid(index, gid)),
                 false => found.port.gids.push(GidEntry::new(index, gid, GidKind::InfiniBand, 0)),
@@ -159,27 +131,17 @@ impl Found {
         self.port.gids.iter().chain(self.unassigned_gids.iter().map(|(entry, _)| entry))
     }
 
-    /// Whether all is still as it was found that changes without a notification.
-    pub(in crate::umad) fn is_status_current(&self) -> bool {
-        let status = self.read_status().unwrap_or_default();
-        status == Status::of(&self.port) && self.are_roce_defaults_current()
+    /// Whether the kernel's settings are as they were found. They change with no notification.
+    pub(in crate::umad) fn are_settings_current(&self) -> bool {
+        let port = &self.port;
+        self.status.is_none()
+            || (self.read_roce_defaults() == (port.default_tos, port.default_gid_kind)
+                && self.has_kernel_cm() == port.has_kernel_cm)
     }
 
-    pub(in crate::umad) fn are_roce_defaults_current(&self) -> bool {
-        self.read_roce_defaults() == (self.port.default_tos, self.port.default_gid_kind)
-    }
-
-    /// Each attribute may cost a command to the adapter's firmware, so none is read in vain.
-    fn read_status(&self) -> Option<Status> {
-        let lid = |name| self.port.has_sa().then(|| read_number(self.folder.join(name)))?.map(Lid);
-        let (lid, sm_lid) = (lid("lid").unwrap_or_default(), lid("sm_lid").unwrap_or_default());
-        let state = match read_number::<u8>(self.folder.join("state"))? {
-            2 => PortState::Init,
-            3 => PortState::Armed,
-            4 | 5 => PortState::Active,
-            _ => PortState::Down,
-        };
-        Some(Status { state, lid, sm_lid, has_kernel_cm: self.has_kernel_cm() })
+    /// An empty slot of an InfiniBand port may have the subnet's prefix.
+    pub(in crate::umad) fn is_in_use(&self, gid: Gid) -> bool {
+        gid != Gid::default() && !(self.port.has_sa() && gid.guid() == Guid(0))
     }
 
     /// ib_cm shows its counters on just the ports that it serves.
@@ -201,18 +163,7 @@ impl Found {
         Some((entry, attribute("ndevs")?))
     }
 
-    pub(in crate::umad) fn is_marked_sm(&self) -> bool {
-        read_number(self.folder.join("cap_mask")).is_some_and(|mask: u32| mask & IS_SM != 0)
-    }
-
     pub(in crate::umad) fn read_gid(&self, index: u8) -> Option<Gid> {
         read(self.folder.join(format!("gids/{index}"))).ok()?.parse().ok()
-    }
-
-    pub(in crate::umad) fn read_pkeys(&self) -> Vec<PKey> {
-        let entry = |index| read_number(self.folder.join(format!("pkeys/{index}"))).map(PKey);
-        let pkeys: Vec<_> = (0..=u16::MAX).map_while(entry).collect();
-        // A RoCE driver need not show the table, whose only entry is always the same.
-        if pkeys.is_empty() && self.port.is_roce() { vec![PKey::DEFAULT] } else { pkeys }
     }
 }

@@ -24,13 +24,32 @@ fn a_rename_and_the_subnet_managers_work_are_changes_of_one_port() {
     assert_eq!((port.id, &*port.device), (id, "ibp3s0"));
 
     tree.set_port("ibp3s0/1", &[("sm_lid", "0x9")]);
-    let [Input::PortChanged(port)] = &turn(&mut transport, 4)[..] else { panic!() };
-    assert_eq!(port.sm_lid, Lid(9));
+    let [Input::PortChanged(port)] = &turn(&mut transport, 14)[..] else { panic!() };
+    assert_eq!((port.id, port.sm_lid), (id, Lid(9)));
+}
 
-    tree.set_port("ibp3s0/1", &[("pkeys/1", "0x8001")]);
-    let inputs: Vec<_> = (5..35).flat_map(|second| turn(&mut transport, second)).collect();
-    let [Input::PortChanged(port)] = &inputs[..] else { panic!("{inputs:?}") };
+#[test]
+fn what_costs_the_firmware_is_read_seldom_until_a_mad_is_sent() {
+    let (tree, devices) = (Tree::new(), Devices::default());
+    let id = tree.infiniband("mlx5_0/1", 1, &["umad0", "issm0"]);
+    let mut transport = open(&tree, &devices).unwrap();
+    let at = |second| Instant::ZERO + std::time::Duration::from_secs(second);
+
+    tree.set_port("mlx5_0/1", &[("lid", "0x9")]);
+    assert!((1..10).all(|second| turn(&mut transport, second).is_empty()));
+    assert!(matches!(&turn(&mut transport, 10)[..], [Input::PortChanged(it)] if it.lid == Lid(9)));
+
+    tree.set_port("mlx5_0/1", &[("pkeys/1", "0x8001")]);
+    assert!((11..105).all(|second| turn(&mut transport, second).is_empty()));
+    transport.send(at(105), &get(id, Class::CM)).unwrap();
+    assert!(!transport.need_status(at(105)), "the sender did not wait for the read");
+    let [Input::PortChanged(port)] = &turn(&mut transport, 105)[..] else { panic!() };
     assert_eq!(port.pkeys, [PKey::DEFAULT, PKey(0x8001)]);
+    assert!(transport.need_status(at(105)));
+
+    tree.set_port("mlx5_0/1", &[("pkeys/1", "0x8002")]);
+    transport.recheck(at(105), id);
+    assert_eq!(transport.ports()[0].pkeys[1], PKey(0x8002));
 }
 
 #[test]

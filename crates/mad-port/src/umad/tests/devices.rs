@@ -118,4 +118,8 @@ impl Device for Opened {
         let is_empty = self.devices.at(&self.name).inbox.is_empty();
         Ok(if is_empty { Readiness::Idle } else { Readiness::Readable })
     }
+
+    fn requires_grh(&self, _: AgentId) -> bool {
+        false
+    }
 }

@@ -35,6 +35,8 @@ fn turn(transport: &mut UmadTransport, seconds: u64) -> Vec<Input> {
     loop {
         let (was_ready, before) = (transport.reactor.wait(Duration::ZERO), inputs.len());
         inputs.extend(std::iter::from_fn(|| transport.next_input(now)));
+        transport.ports.wait_for_status();
+        inputs.extend(std::iter::from_fn(|| transport.next_input(now)));
         if !was_ready || inputs.len() == before {
             return inputs;
         }

@@ -14,7 +14,7 @@ use self::report::Report;
 use self::round::Round;
 use crate::capture::CaptureOptions;
 use crate::interrupt::{self, unless_interrupted};
-use crate::options::{self, CmOptions, DestinationOptions, Endpoint, PortOptions, TimersOption};
+use crate::options::{CmOptions, DestinationOptions, Endpoint, PortOptions, TimersOption};
 use crate::{output, parse};
 
 /// The most connections, which is as many as a CM holds by default.
@@ -94,8 +94,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let target = args.destination.target(&args.endpoint)?;
     let config = args.destination.apply(args.timers.apply(args.cm.config()))?;
     interrupt::catch()?;
+    let map = config.address_map.clone();
     let stack = Stack::open_with(args.capture.apply(config)?)?;
-    let target = options::leaving_by(&stack, target, &args.port.choice())?;
+    let target = args.destination.complete((&stack, &map), target, &args.port.choice())?;
 
     let mut ping = Round { args, stack: &stack, target, report: Report::default() };
     let (mut qpns, mut open) = (MadeUpQpns::new(), Vec::new());
@@ -109,5 +110,11 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     (report.count, report.window) = (args.count, args.window);
     (report.counters, report.tables) = output::counters_and_tables(&stack).unzip();
     output::even_if_unread(report.print(args.json))?;
+    if report.was_refused && args.destination.names_no_address() {
+        output::note(
+            "a Linux listener on an IP address rejects a request that does not name that address; \
+             connect to the address, or give both ports theirs with --address-map",
+        );
+    }
     Ok(if report.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
-use madstack::Tables;
 use madstack::stats::Counters;
+use madstack::{Cause, End, RejReason, Tables};
 use serde::Serialize;
 
 use crate::output;
@@ -31,10 +31,14 @@ pub(super) struct Report {
     /// Both are `None` if the daemon does not answer.
     pub(super) counters: Option<Counters>,
     pub(super) tables: Option<Tables>,
+    /// Whether a listener has rejected a request.
+    #[serde(skip)]
+    pub(super) was_refused: bool,
 }
 
 impl Report {
     pub(super) fn count_error(&mut self, error: &madstack::Error) {
+        self.was_refused |= matches!(error.kind(), Cause::Ended(End::Rejected(it)) if it.reason == RejReason::CONSUMER);
         let mut message = error.to_string();
         // Timeouts differ only in how long they took, so the first stands for all.
         let before_time = message.split_once(" tries in ").or(message.split_once(" try in "));

@@ -1,13 +1,14 @@
 //! Questions to the subnet administrator.
 
+use std::collections::HashMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use madstack::Sa;
 use madstack::wire::sa::{
     Component, LinkRecord, NodeRecord, PathRecord, PortInfoRecord, Query, Record, component, query,
 };
 use madstack::wire::{FieldType, Lid};
+use madstack::{Sa, Table};
 
 use super::print;
 use super::question::{Destination, Search};
@@ -17,6 +18,8 @@ use super::session::Session;
 const ALL_PATHS: u8 = 127;
 const CUT: &str = "the table was cut to one MAD on its way, as under ibsim, so more records may \
                    match; ask for one node or port at a time";
+const LIMITED: &str = "the subnet administrator gives at most 127 paths between two ports, so more \
+                       may exist; name a LID at each end";
 
 pub(super) fn ask(session: &Session<'_>, search: Search) -> Result<ExitCode> {
     let sa = &session.sa()?;
@@ -34,7 +37,7 @@ pub(super) fn ask(session: &Session<'_>, search: Search) -> Result<ExitCode> {
                     other => narrow(paths, lid_field, lid(other)?),
                 };
             }
-            table(session, sa, paths)
+            all_paths(session, sa, paths)
         }
         Search::Nodes(node) => table(session, sa, at(component!(NodeRecord, lid), lid(node)?)),
         Search::Ports(node, port) => {
@@ -55,6 +58,20 @@ pub(super) fn ask(session: &Session<'_>, search: Search) -> Result<ExitCode> {
     }
 }
 
+/// The specification wants a limit for each pair of ports. OpenSM also answers without one.
+fn all_paths(session: &Session<'_>, sa: &Sa, limited: Query<PathRecord>) -> Result<ExitCode> {
+    let first = session.wait(sa.table(limited))?;
+    let mut counts = HashMap::<_, u32>::new();
+    first.received().iter().for_each(|it| *counts.entry((it.sgid(), it.dgid())).or_default() += 1);
+    if counts.values().all(|&count| count < ALL_PATHS.into()) {
+        return print_table(session, &first);
+    }
+    match session.wait(sa.table(limited.without(component!(PathRecord, num_paths).mask()))) {
+        Ok(all) if all.received().len() > first.received().len() => print_table(session, &all),
+        _ => print::records(session.args, first.received(), Some(LIMITED.into())),
+    }
+}
+
 fn at<R: Record>(field: Component<R, Lid>, lid: Option<Lid>) -> Query<R> {
     narrow(Query::all(), field, lid)
 }
@@ -68,6 +85,9 @@ fn narrow<R: Record, T: FieldType>(
 }
 
 fn table<R: Record + 'static>(session: &Session<'_>, sa: &Sa, query: Query<R>) -> Result<ExitCode> {
-    let table = session.wait(sa.table(query))?;
+    print_table(session, &session.wait(sa.table(query))?)
+}
+
+fn print_table<R: Record + 'static>(session: &Session<'_>, table: &Table<R>) -> Result<ExitCode> {
     print::records(session.args, table.received(), table.complete().is_none().then(|| CUT.into()))
 }

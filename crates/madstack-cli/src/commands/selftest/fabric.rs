@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mad_fabric::CounterSweep;
+use mad_fabric::{CounterSweep, Failure, Problem};
 use madstack::wire::DirectedRoute;
 use madstack::wire::sa::{NodeRecord, Query, query};
 use madstack::wire::smp::{self, NodeDescription, NodeInfo, NodeType, PortInfo};
@@ -193,6 +193,13 @@ impl Probe<'_> {
                 port.counters().count(),
                 port.errors().count()
             )),
+            None if matches!(
+                read.problems[..],
+                [Problem::Unread { failure: Failure::LimitedMember, .. }]
+            ) =>
+            {
+                Err(Miss::Inapplicable(Failure::LimitedMember.to_string()))
+            }
             None => {
                 let problems: Vec<_> = read.problems.iter().map(ToString::to_string).collect();
                 Err(Miss::Failed(format!(

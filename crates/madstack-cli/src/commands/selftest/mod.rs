@@ -20,7 +20,7 @@ use self::report::Report;
 use self::suite::Suite;
 use crate::capture::CaptureOptions;
 use crate::commands::{doctor, ports};
-use crate::options::{self, CmOptions, DestinationOptions, Endpoint, PortOptions, RequestOptions};
+use crate::options::{CmOptions, DestinationOptions, Endpoint, PortOptions, RequestOptions};
 use crate::{interrupt, output, parse};
 
 /// The most time that the last messages get to be answered.
@@ -100,6 +100,7 @@ fn wait(text: &str) -> Result<Duration, &'static str> {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let peer = args.endpoint.as_ref().map(|it| args.destination.target(it)).transpose()?;
     let config = args.destination.apply(args.cm.config())?;
+    let map = config.address_map.clone();
     let own_class = config.cm.mode.class();
     interrupt::catch()?;
     let opened = Stack::open_with(args.capture.apply(config)?);
@@ -115,7 +116,8 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let class = daemon.as_ref().and_then(|it| it.status().ok()).map_or(own_class, |it| it.class);
     let checks = match &opened {
         Ok(stack) => {
-            let peer = peer.map(|it| options::leaving_by(stack, it, &args.port.choice()));
+            let peer =
+                peer.map(|it| args.destination.complete((stack, &map), it, &args.port.choice()));
             let (machine, ports, peer) = (&machine, &ports, peer.transpose()?);
             stack.block_on(Suite { args, stack, machine, ports, class, peer }.run())
         }

@@ -1,6 +1,8 @@
-//! The library's end of the tests under ibsim, where each node needs a process of its own.
+//! The library's end of the tests on InfiniBand, under ibsim and in the lab.
 //!
 //! It prints a line for each thing that happens, and ends when a file named `stop` appears.
+
+mod cm;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -10,12 +12,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use madstack::wire::cm::AprStatus;
-use madstack::wire::sa::{McMemberRecord, ServiceRecord, query};
+use madstack::wire::sa::{McMemberRecord, Query, ServiceRecord, query};
 use madstack::wire::smp::{SmInfo, SmState, Subnet, Trap};
 use madstack::wire::{Class, GidTrap, InformInfo, LinkStateTrap, Method, Notice, Status};
 use madstack::wire::{Text, TrapNumber};
 use madstack::{
-    Client, Gid, Lid, Offer, PKey, Pending, PortChoice, QKey, Qpn, Registration, ServiceId, SmMark,
+    Client, Gid, Lid, Offer, PKey, Pending, PortChoice, Qpn, Registration, ServiceId, SmMark,
     Stack, Target,
 };
 
@@ -29,6 +31,10 @@ enum Role {
     Reports,
     /// Join or create each group, and advertise a service
     Hold { groups: Vec<Gid> },
+    /// Join or create a group, and print when that is lost or restored
+    Join { group: Gid },
+    /// Do and print what `cm-peer` does on the kernel's CM
+    Cm(cm::Args),
     /// Accept one connection, and one alternate path
     AcceptPath,
     /// Connect to one LID, and load the path to another
@@ -43,6 +49,8 @@ fn main() -> Result<()> {
         Role::Traps => traps(&stack),
         Role::Reports => reports(&stack),
         Role::Hold { groups } => hold(&stack, &groups),
+        Role::Join { group } => join(&stack, group),
+        Role::Cm(args) => cm::run(&stack, &args),
         Role::AcceptPath => accept_path(&stack),
         Role::LoadPath { primary, alternate } => load_path(&stack, primary, alternate),
         Role::Levels { peer, tos } => tos.into_iter().try_for_each(|tos| {
@@ -114,19 +122,37 @@ fn reports(stack: &Stack) -> Result<()> {
     Ok(())
 }
 
+/// With the Q_Key of rdma_cm's UDP port space, so that the kernel can join the same group.
+fn creating(mgid: Gid) -> Query<McMemberRecord> {
+    query!(McMemberRecord {
+        mgid: mgid,
+        qkey: cm::UDP_QKEY,
+        pkey: PKey::DEFAULT,
+        sl: 0,
+        flow_label: 0,
+        traffic_class: 0
+    })
+}
+
+fn join(stack: &Stack, group: Gid) -> Result<()> {
+    let held = stack.sa(&PortChoice::ANY)?.join(creating(group)).wait()?;
+    println!("joined");
+    while let Some(interruption) = unless_stopped(held.interrupted()) {
+        interruption?;
+        println!("lost");
+        while !held.is_confirmed() {
+            held.changed().wait()?;
+        }
+        println!("restored");
+    }
+    Ok(())
+}
+
 fn hold(stack: &Stack, groups: &[Gid]) -> Result<()> {
     let sa = stack.sa(&PortChoice::ANY)?.with_refresh(Some(Duration::from_millis(500)));
     let mut joined = Vec::new();
     for &mgid in groups {
-        let group = query!(McMemberRecord {
-            mgid: mgid,
-            qkey: QKey(0xb1b),
-            pkey: PKey::DEFAULT,
-            sl: 0,
-            flow_label: 0,
-            traffic_class: 0,
-        });
-        let held = sa.join(group).wait()?;
+        let held = sa.join(creating(mgid)).wait()?;
         println!("joined {} at {:#x}", held.record().mgid(), held.record().mlid().0);
         joined.push(held);
     }

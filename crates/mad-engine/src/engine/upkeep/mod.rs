@@ -3,19 +3,22 @@
 //! The SA counts nothing, so all holders of one subject share an entry. An entry has one request
 //! in flight at most, which is what orders a leave and a join.
 
+mod checks;
+mod reports;
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use mad_agent::{Address, Failure, Registration, TransactionId};
-use mad_wire::sa::{Report, SubnetAdmin};
-use mad_wire::{Gid, InformInfo, Mad, Method, PortId, Status};
+use mad_agent::{Failure, TransactionId};
+use mad_wire::{Gid, Mad, PortId, Status};
 
+use self::checks::Checks;
+use self::reports::subscriptions_of;
 use super::{Engine, Job};
 use crate::sa::holding::Subject;
 use crate::sa::reports::RecentReports;
-use crate::{Cause, Handle, Holding, Key, Message, Notice, Standing, Upkeep};
+use crate::{Cause, Handle, Holding, Key, Notice, Standing, Upkeep};
 
-const REPORTS: Registration = Registration::of_class::<SubnetAdmin>().method(Method::REPORT);
 /// A new SA refuses a join until the group's creator is back, so a refusal is not final at once.
 /// With waits that double from 1 s, this many take a minute.
 const MAX_REFUSALS: u8 = 6;
@@ -30,6 +33,7 @@ pub(super) struct Holdings {
     requests: HashMap<TransactionId, EntryKey>,
     /// The server of Reports on each port that has subscriptions.
     receivers: HashMap<PortId, (Key, RecentReports)>,
+    checks: Checks,
 }
 
 impl Holdings {
@@ -38,7 +42,7 @@ impl Holdings {
     }
 
     pub(super) fn has_asked(&self, transaction: TransactionId) -> bool {
-        self.requests.contains_key(&transaction)
+        self.requests.contains_key(&transaction) || self.checks.has_asked(transaction)
     }
 
     pub(super) fn is_receiver(&self, port: PortId, server: Key) -> bool {
@@ -72,10 +76,25 @@ struct Holder {
     /// `None` until the SA first consents.
     standing: Option<Standing>,
     is_due: bool,
-    /// Whether a [`Notice::Held`] is out that [`Engine::take_standing`] has not followed.
-    is_told: bool,
     failures: u8,
     refusals: u8,
+}
+
+impl Holder {
+    /// Notes that the SA may lack it, or with `is_lost` that it does. Gives the notice, if any is due.
+    fn doubt(&mut self, is_lost: bool) -> Option<Notice> {
+        let standing = self.standing.as_mut().filter(|it| it.is_confirmed || is_lost)?;
+        standing.is_confirmed = false;
+        standing.losses = standing.losses.wrapping_add(is_lost.into());
+        Some(Notice::Held(Box::new(*standing)))
+    }
+
+    /// Whether it is a membership that the SA should have, and that its user wants kept.
+    const fn is_checked(&self) -> bool {
+        matches!(self.wanted, (Holding::Group(_), Upkeep { refresh: Some(_), .. }))
+            && self.standing.is_some()
+            && self.refusals == 0
+    }
 }
 
 impl Entry {
@@ -86,11 +105,11 @@ impl Entry {
     /// A holder that the SA has yet to accept needs its parts too, or they would go and return.
     fn unwanted(&self) -> u8 {
         let wanted = self.holders.values().fold(0, |all, holder| all | holder.wanted.0.parts());
-        if self.latest.0.must_stay() { 0 } else { self.granted & !wanted }
+        self.granted & !wanted
     }
 
-    fn next_step(&mut self) -> Option<Step> {
-        if let parts @ 1.. = self.unwanted() {
+    fn next_step(&mut self, may_undo: bool) -> Option<Step> {
+        if let (parts @ 1.., true) = (self.unwanted(), may_undo) {
             return Some(Step::Undo(parts));
         }
         self.latest = self.holders.values().find(|holder| holder.is_due)?.wanted;
@@ -98,9 +117,9 @@ impl Entry {
     }
 
     /// A request with no answer may still have been granted. A group with no name cannot be left.
-    fn may_have_arrived(&mut self, subject: Subject) {
+    fn may_have_arrived(&mut self, subject: Subject, asked: Holding) {
         if !matches!(subject, Subject::NewGroup(_)) {
-            self.granted |= self.latest.0.parts();
+            self.granted |= asked.parts();
         }
     }
 
@@ -113,7 +132,7 @@ impl Entry {
 
 impl Engine {
     /// Has the SA keep something until the key is closed. [`Notice::Held`] follows, and again
-    /// whenever it has been restored. [`Notice::Failed`] says that it was refused, or is lost.
+    /// whenever it stands otherwise. [`Notice::Failed`] says that it was refused, or is lost.
     ///
     /// A subscription also gets each Report that it covers, as [`Notice::Inbound`].
     pub fn hold(
@@ -124,6 +143,7 @@ impl Engine {
         upkeep: Upkeep,
     ) -> Result<(), Cause> {
         self.call(|engine| {
+            engine.recheck_if_down(port);
             engine.sa_address(port)?;
             let holding = holding.with_defaults();
             if let Holding::Events(_) = holding {
@@ -139,11 +159,7 @@ impl Engine {
             }
             let alike = entry.holders.values().find(|holder| holder.wanted == wanted);
             let known = alike.and_then(|holder| holder.standing).filter(|known| known.is_confirmed);
-            let (standing, is_due, is_told) = (None, true, false);
-            let holder = Holder { wanted, standing, is_due, is_told, failures: 0, refusals: 0 };
-            entry.holders.insert(key, holder);
-            engine.holdings.places.insert(key, place);
-            engine.begin(key, Job::Holding);
+            engine.add_holder(key, place, wanted, None);
             match known {
                 Some(known) => engine.confirm(key, known.answer),
                 None => engine.advance(place),
@@ -152,16 +168,35 @@ impl Engine {
         })
     }
 
-    /// What the SA last said of a holding.
-    pub fn standing(&self, handle: Handle) -> Option<Standing> {
-        let key = self.key(handle);
-        self.holdings.entries.get(self.holdings.places.get(&key)?)?.holders.get(&key)?.standing
+    fn add_holder(
+        &mut self,
+        key: Key,
+        place: EntryKey,
+        wanted: (Holding, Upkeep),
+        standing: Option<Standing>,
+    ) {
+        let entry = self.holdings.entries.entry(place).or_insert_with(|| Entry::new(wanted));
+        entry
+            .holders
+            .insert(key, Holder { wanted, standing, is_due: true, failures: 0, refusals: 0 });
+        self.holdings.places.insert(key, place);
+        self.begin(key, Job::Holding);
     }
 
-    /// The same, in answer to [`Notice::Held`]. No second one comes before this is called.
-    pub fn take_standing(&mut self, handle: Handle) -> Option<Standing> {
-        self.holdings.holder(self.key(handle))?.is_told = false;
-        self.standing(handle)
+    /// Asks again for what a predecessor has asked for.
+    pub(super) fn restore_holder(
+        &mut self,
+        key: Key,
+        port: PortId,
+        wanted: (Holding, Upkeep),
+        standing: Option<Standing>,
+    ) {
+        let place = (port, wanted.0.subject(key, self.own_gid(port)));
+        self.add_holder(key, place, wanted, standing);
+        if let Some(entry) = self.holdings.entries.get_mut(&place) {
+            entry.may_have_arrived(place.1, wanted.0);
+        }
+        self.advance(place);
     }
 
     fn own_gid(&self, port: PortId) -> Gid {
@@ -173,15 +208,19 @@ impl Engine {
     fn advance(&mut self, place: EntryKey) {
         let (port, gid) = (place.0, self.own_gid(place.0));
         loop {
+            let may_undo = self.may_undo(place);
             let Some(entry) = self.holdings.entries.get_mut(&place) else { return };
             if entry.in_flight.is_some() {
                 return;
             }
-            let Some(step) = entry.next_step() else { return self.forget_if_unused(place) };
+            let Some(step) = entry.next_step(may_undo) else { return self.forget_if_unused(place) };
             let (holding, upkeep) = entry.latest;
             let mut mad = match step {
                 Step::Make => holding.to_make(gid),
-                Step::Undo(parts) => holding.to_undo(gid, parts),
+                Step::Undo(parts) => {
+                    self.holdings.checks.forget(place);
+                    holding.to_undo(gid, parts)
+                }
             };
             mad.sa_header_mut().set_sm_key(upkeep.sm_key);
             let sent = self.request_of_sa(port, mad, upkeep.patience);
@@ -201,7 +240,7 @@ impl Engine {
 
     fn forget_if_unused(&mut self, place: EntryKey) {
         let Holdings { entries, receivers, .. } = &mut self.holdings;
-        if entries.get(&place).is_some_and(|entry| entry.holders.is_empty()) {
+        if entries.get(&place).is_some_and(|entry| entry.holders.is_empty() && entry.granted == 0) {
             entries.remove(&place);
             if entries.range(subscriptions_of(place.0)).next().is_none()
                 && let Some((server, _)) = receivers.remove(&place.0)
@@ -212,7 +251,9 @@ impl Engine {
     }
 
     pub(super) fn on_holding_answer(&mut self, id: TransactionId, answer: Result<&Mad, Failure>) {
-        let Some(mut place) = self.holdings.requests.remove(&id) else { return };
+        let Some(mut place) = self.holdings.requests.remove(&id) else {
+            return self.on_check_answer(id, answer);
+        };
         let Some(entry) = self.holdings.entries.get_mut(&place) else { return };
         let (holding, askers) = (entry.latest.0, entry.askers());
         match (entry.in_flight.take(), answer.map(|answer| holding.read_answer(answer))) {
@@ -229,7 +270,7 @@ impl Engine {
                 askers.into_iter().for_each(|key| self.set_back(key, &refusal));
             }
             (_, Err(failure)) => {
-                entry.may_have_arrived(place.1);
+                entry.may_have_arrived(place.1, holding);
                 let cause = failure.into();
                 askers.into_iter().for_each(|key| self.set_back(key, &cause));
             }
@@ -253,15 +294,25 @@ impl Engine {
 
     fn confirm(&mut self, key: Key, answer: Mad) {
         let Some(holder) = self.holdings.holder(key) else { return };
-        let before = holder.standing.replace(Standing { answer, is_confirmed: true });
         (holder.is_due, holder.failures, holder.refusals) = (false, 0, 0);
         let is_same = |old: Standing| old.is_confirmed && old.answer.payload() == answer.payload();
-        if !before.is_some_and(is_same) && !std::mem::replace(&mut holder.is_told, true) {
-            self.notices.push_back((key, Notice::Held));
+        if !holder.standing.is_some_and(is_same) {
+            let restored = |old: Standing| Standing {
+                changes: old.changes.wrapping_add(1),
+                losses: old.losses,
+                ..Standing::new(answer)
+            };
+            let standing = holder.standing.map_or(Standing::new(answer), restored);
+            holder.standing = Some(standing);
+            self.notices.push_back((key, Notice::Held(Box::new(standing))));
         }
+        let is_checked = holder.is_checked();
         match holder.wanted.0.refresh(&holder.wanted.1) {
             Some(wait) => self.timers.set(key, self.now + wait),
             None => self.timers.cancel(key),
+        }
+        if is_checked {
+            self.holdings.checks.plan(self.now);
         }
     }
 
@@ -274,11 +325,12 @@ impl Engine {
             other => matches!(other, Cause::SaStatus(_) | Cause::BadResponse(_)),
         };
         holder.refusals += u8::from(is_refusal);
-        match &mut holder.standing {
-            Some(standing) if holder.refusals <= MAX_REFUSALS => {
+        match holder.standing {
+            Some(_) if holder.refusals <= MAX_REFUSALS => {
                 let pause = Duration::from_secs(1 << holder.failures.min(8)).min(LONGEST_PAUSE);
-                (standing.is_confirmed, holder.is_due) = (false, false);
-                holder.failures = holder.failures.saturating_add(1);
+                (holder.is_due, holder.failures) = (false, holder.failures.saturating_add(1));
+                let notice = holder.doubt(is_refusal && holder.refusals == 1);
+                self.notices.extend(notice.map(|notice| (key, notice)));
                 self.timers.set(key, self.now + pause);
             }
             _ => {
@@ -309,59 +361,28 @@ impl Engine {
     }
 
     /// After any change of the port, the SA may be another one, or may have dropped what it held.
-    pub(super) fn renew_holdings(&mut self, port: PortId) {
-        let mut places = Vec::new();
-        for (&place, entry) in self.holdings.entries.iter_mut().filter(|(at, _)| at.0 == port) {
-            if let Some((transaction, step)) = entry.in_flight.take() {
-                self.holdings.requests.remove(&transaction);
-                self.dispatcher.cancel(self.now, transaction);
-                if let Step::Make = step {
-                    entry.may_have_arrived(place.1);
-                }
-            }
-            for holder in entry.holders.values_mut() {
-                (holder.is_due, holder.failures, holder.refusals) = (true, 0, 0);
-                holder.standing.iter_mut().for_each(|standing| standing.is_confirmed = false);
-            }
-            places.push(place);
-        }
-        places.into_iter().for_each(|place| self.advance(place));
+    pub(super) fn renew_holdings(&mut self, port: PortId, is_lost: bool) {
+        self.places_on(port).into_iter().for_each(|place| self.renew(place, is_lost));
     }
 
-    fn receive_reports(&mut self, port: PortId) -> Result<(), Cause> {
-        let receiver = self.holdings.receivers.get(&port);
-        if !receiver.is_some_and(|(server, _)| self.jobs.contains_key(server)) {
-            let server = self.next_even_handle();
-            self.serve(server, port, REPORTS)?;
-            self.holdings.receivers.insert(port, (self.key(server), RecentReports::default()));
-        }
-        Ok(())
+    fn places_on(&self, port: PortId) -> Vec<EntryKey> {
+        self.holdings.entries.keys().copied().filter(|place| place.0 == port).collect()
     }
 
-    /// Acknowledges a Report, and passes it to each subscription that covers it.
-    pub(super) fn on_report(&mut self, report: Message) {
-        let Message { from: from @ Address { port, .. }, mad, .. } = report;
-        let mut response = mad;
-        let is_notice = mad.carries::<Report>();
-        response.header.set_status(if is_notice { Status::SUCCESS } else { Status::BAD_ATTRIBUTE });
-        if self.dispatcher.respond(self.now, from, &mad, response).is_err() {
-            self.count_overload(port);
-        }
-        let Holdings { entries, receivers, .. } = &mut self.holdings;
-        let Some((_, recent)) = receivers.get_mut(&port).filter(|_| is_notice) else { return };
-        let event = **mad.attribute::<Report>();
-        let covering = entries.range(subscriptions_of(port)).map(|(_, entry)| entry).filter(
-            |entry| matches!(&entry.latest.0, Holding::Events(wanted) if wanted.covers(&event)),
-        );
-        if recent.is_news(self.now, &mad.header, event, covering.clone().count()) {
-            for &key in covering.flat_map(|entry| entry.holders.keys()) {
-                self.notices.push_back((key, Notice::Inbound(Box::new(report.clone()))));
+    fn renew(&mut self, place: EntryKey, is_lost: bool) {
+        let Some(entry) = self.holdings.entries.get_mut(&place) else { return };
+        if let Some((transaction, step)) = entry.in_flight.take() {
+            self.holdings.requests.remove(&transaction);
+            self.dispatcher.cancel(self.now, transaction);
+            if let Step::Make = step {
+                entry.may_have_arrived(place.1, entry.latest.0);
             }
         }
+        for (&key, holder) in &mut entry.holders {
+            (holder.is_due, holder.failures, holder.refusals) = (true, 0, 0);
+            self.notices.extend(holder.doubt(is_lost).map(|notice| (key, notice)));
+        }
+        self.holdings.checks.forget(place);
+        self.advance(place);
     }
-}
-
-fn subscriptions_of(port: PortId) -> std::ops::RangeInclusive<EntryKey> {
-    let [first, last] = [0, 0xff].map(|byte| Subject::Events([byte; size_of::<InformInfo>()]));
-    (port, first)..=(port, last)
 }

@@ -1,0 +1,15 @@
+//! A MAD in a frame or in the journal is its bytes.
+
+use mad_wire::Mad;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serializer};
+use serde_bytes::ByteBuf;
+
+pub(crate) fn serialize<S: Serializer>(mad: &Mad, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(mad.as_bytes())
+}
+
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Mad, D::Error> {
+    let bytes = ByteBuf::deserialize(deserializer)?;
+    Mad::from_bytes(&bytes).ok_or_else(|| Error::invalid_length(bytes.len(), &"a MAD"))
+}
