@@ -8,7 +8,7 @@ use super::{Engine, Job};
 use crate::{Cause, Handle, Message, Need, Notice, Standing};
 
 /// In every subnet, the GID with this lower half leads to the subnet administrator.
-const SA_GUID: Guid = Guid(2);
+const SA_GUID: Guid = Guid(0x0200_0000_0000_0002);
 
 impl Engine {
     /// Sends a request, with `body` by RMPP. [`Notice::Response`] or [`Notice::Failed`] follows,

@@ -61,10 +61,10 @@ if [[ $SUBJECT != kernel ]]; then
     madstack ping --lid 1:7471 >/dev/null
     madstack ping --gid "$B_GID:7471" >/dev/null
     wait $!
+    daemon-cm claimed
     listens pkey.txt peer cm-peer listen :: 7472 1
     madstack ping --lid 1:7472 --pkey 8005 >/dev/null
     wait $!
-    daemon-cm claimed
 
     echo at 10% loss
     pair loss 10
