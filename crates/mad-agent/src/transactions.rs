@@ -43,6 +43,26 @@ pub struct Patience {
     pub deadline: Option<Duration>,
 }
 
+impl Patience {
+    /// Sets the wait after each try.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets how often an unanswered request is repeated.
+    #[must_use]
+    pub fn retries(self, retries: u8) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// Sets a limit on the whole.
+    #[must_use]
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+}
+
 impl Default for Patience {
     fn default() -> Self {
         Self { timeout: Duration::from_secs(1), retries: 3, deadline: None }

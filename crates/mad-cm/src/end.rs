@@ -48,7 +48,10 @@ impl fmt::Display for End {
         match self {
             Self::Disconnected(_) => f.write_str("disconnected"),
             Self::PeerDisconnected(_) => f.write_str("disconnected by the peer"),
-            Self::Rejected(rejection) => write!(f, "rejected by the peer: {}", rejection.reason),
+            Self::Rejected(Rejection { reason, private_data, .. }) => match private_data.to_hex() {
+                hex if hex.is_empty() => write!(f, "rejected by the peer: {reason}"),
+                hex => write!(f, "rejected by the peer: {reason}, with private data {hex}"),
+            },
             Self::Local => f.write_str("ended by this side"),
             Self::TimedOut(silence) => write!(f, "{silence}"),
             Self::Undecided => f.write_str("not accepted or rejected before the peer gave up"),

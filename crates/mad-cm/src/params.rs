@@ -143,6 +143,24 @@ impl Default for Timing {
 }
 
 impl Timing {
+    /// Sets how long either side may take to answer.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets how often a message is repeated.
+    #[must_use]
+    pub fn retries(self, retries: u8) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// Sets when to give up.
+    #[must_use]
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
     pub(crate) fn exponent(&self) -> TimeoutExp {
         TimeoutExp::at_least(self.timeout)
     }
@@ -179,6 +197,30 @@ impl Connect {
         Self { offer, transport, retry_count: 7, timing, alternate_path: None }
     }
 
+    /// Sets the kind of both queue pairs.
+    #[must_use]
+    pub fn transport(self, transport: QpType) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// Sets how often both repeat a packet.
+    #[must_use]
+    pub fn retry_count(self, retry_count: u8) -> Self {
+        Self { retry_count, ..self }
+    }
+
+    /// Sets its timers.
+    #[must_use]
+    pub fn timing(self, timing: Timing) -> Self {
+        Self { timing, ..self }
+    }
+
+    /// Sets a path to fail over to.
+    #[must_use]
+    pub fn alternate_path(self, alternate_path: Path) -> Self {
+        Self { alternate_path: Some(alternate_path), ..self }
+    }
+
     /// Checks what can be checked before a route is known.
     #[doc(hidden)]
     pub fn check(&self, service: Service) -> Result<(), Error> {
@@ -203,6 +245,18 @@ pub struct Lookup {
 }
 
 impl Lookup {
+    /// Sets the private data.
+    #[must_use]
+    pub fn private_data(self, private_data: impl Into<Vec<u8>>) -> Self {
+        Self { private_data: private_data.into(), ..self }
+    }
+
+    /// Sets its timers.
+    #[must_use]
+    pub fn timing(self, timing: Timing) -> Self {
+        Self { timing, ..self }
+    }
+
     /// Checks what can be checked before a route is known.
     #[doc(hidden)]
     pub fn check(&self, service: Service) -> Result<(), Error> {

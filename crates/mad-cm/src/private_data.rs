@@ -31,6 +31,13 @@ impl PrivateData {
     pub fn trimmed(&self) -> &[u8] {
         without_padding(&self.bytes)
     }
+
+    /// The same in hex, and with the zeroes that fill its last four bytes, as a field's may.
+    #[doc(hidden)]
+    pub fn to_hex(&self) -> String {
+        let bytes = self.iter().take(self.trimmed().len().next_multiple_of(4));
+        bytes.map(|byte| format!("{byte:02x}")).collect()
+    }
 }
 
 /// The bytes without their padding, and the length with it.

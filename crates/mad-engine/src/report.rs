@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{Cause, Config};
 use mad_agent::Port;
-use mad_cm::Tables;
+use mad_cm::{Rejection, Tables};
 use mad_stats::Stats;
 use mad_wire::cm::PortSpace;
 use mad_wire::{Class, PortId, Qpn};
@@ -161,6 +161,8 @@ pub struct Failure {
     pub tries: u16,
     /// What happened, and the likely cause.
     pub reason: String,
+    /// The peer's REJ, if that is what happened.
+    pub rejection: Option<Rejection>,
 }
 
 /// Who can give a connection up.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 use std::ops::ControlFlow;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use mad_agent::Instant;
 
@@ -35,6 +35,16 @@ pub trait Scheduler: fmt::Debug + Send + Sync + 'static {
     /// Waits for the end of the driver's thread, if there is one. The driver must be about to break.
     #[doc(hidden)]
     fn join(&self) {}
+
+    /// Whether its time is virtual.
+    #[doc(hidden)]
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    /// A task awaits a result. A driver that has no thread may need that task to give it turns.
+    #[doc(hidden)]
+    fn on_await(&self, _task: &Waker) {}
 
     /// Blocks until `poll` is ready, or else until `deadline`, and says whether it was ready.
     /// `poll` is called at least once, and again after each use of the context's waker.

@@ -18,7 +18,8 @@ use crate::{Faults, Host, JoinHandle, Packet};
 /// Hosts, the network between them, and their one clock. Clones stand for the same fabric.
 ///
 /// Nothing happens until someone blocks: in a stack's blocking call, or in [`Self::run_for`],
-/// [`Self::settle`], [`Self::block_on`] or [`JoinHandle::join`]. Use it from one thread, and start
+/// [`Self::settle`], [`Self::block_on`] or [`JoinHandle::join`]. Or else a task of an async runtime
+/// awaits a stack, and then the clock keeps pace with real time. Use it from one thread, and start
 /// others with [`Self::spawn`]. It stops when the last `Fabric` and [`Host`] are dropped, so keep
 /// one while its stacks are in use.
 ///

@@ -25,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod agenda;
+mod awaiting;
 mod fabric;
 mod faults;
 mod host;

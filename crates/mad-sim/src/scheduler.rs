@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::{fmt, io, panic, thread};
 
 use mad_agent::Instant;
@@ -50,29 +50,41 @@ impl Shared {
         poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> bool {
         let mut world = self.lock();
+        let is_outer = usize::from(world.tasks.current == OUTER);
+        world.tasks.outer_blocks += is_outer;
+        let is_ready = Self::block_in(&mut world, until, poll);
+        world.tasks.outer_blocks -= is_outer;
+        is_ready
+    }
+
+    fn block_in(
+        world: &mut Guard<'_>,
+        until: Until,
+        poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> bool {
         let me = world.tasks.current;
         let waker = world.tasks.get(me).waker.clone();
         let last_step = world.steps + MAX_STEPS;
         let mut has_expired = false;
         loop {
             let wakes = world.tasks.get(me).wakes;
-            if Guard::unlocked(&mut world, || poll(&mut Context::from_waker(&waker))).is_ready() {
+            if Guard::unlocked(world, || poll(&mut Context::from_waker(&waker))).is_ready() {
                 return true;
             } else if has_expired {
                 return false;
             } else if world.tasks.has_ended {
-                return outlive_fabric(&mut world, me, until);
+                return outlive_fabric(world, me, until);
             }
-            let World { tasks, clock, .. } = &mut *world;
+            let World { tasks, clock, .. } = &mut **world;
             if me == OUTER {
                 tasks.last_step = last_step;
             }
             let is_woken = tasks.get(me).wakes != wakes;
             tasks.suspend(clock, me, until, is_woken);
-            let failure = step_until_resumed(&mut world, me).err();
+            let failure = step_until_resumed(world, me).err();
             world.tasks.resumed(me);
             if let Some(failure) = failure {
-                fail(&world, failure);
+                fail(world, failure);
             }
             has_expired = world.tasks.get(me).has_expired;
         }
@@ -192,6 +204,14 @@ impl Scheduler for SimScheduler {
 
     fn wake(&self) {
         self.shared.lock().plan_turn(self.process, Instant::ZERO);
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
+    fn on_await(&self, task: &Waker) {
+        self.shared.on_await(task);
     }
 
     fn block(

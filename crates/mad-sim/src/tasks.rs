@@ -39,6 +39,8 @@ pub(crate) struct Tasks {
     pub(crate) current: TaskId,
     /// The step at which the outer thread's wait is given up.
     pub(crate) last_step: u64,
+    /// How many waits the outer thread is in.
+    pub(crate) outer_blocks: usize,
     pub(crate) has_ended: bool,
     pub(crate) some_panicked: bool,
 }
@@ -63,6 +65,7 @@ impl Tasks {
             settling: Vec::new(),
             current: OUTER,
             last_step: 0,
+            outer_blocks: 0,
             has_ended: false,
             some_panicked: false,
         };

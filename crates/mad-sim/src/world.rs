@@ -8,6 +8,7 @@ use mad_wire::Gid;
 
 use crate::Faults;
 use crate::agenda::{Agenda, Clock, Slot};
+use crate::awaiting::Awaiting;
 use crate::faults::Losses;
 use crate::infiniband::Subnet;
 use crate::ip::Network;
@@ -55,6 +56,7 @@ pub(crate) struct World {
     pub(crate) faults: Faults,
     pub(crate) losses: Losses,
     pub(crate) trace: Trace,
+    pub(crate) awaiting: Awaiting,
 }
 
 impl World {
@@ -73,6 +75,7 @@ impl World {
             network: Network::default(),
             subnet: Subnet::default(),
             faults: Faults::default(),
+            awaiting: Awaiting::default(),
             losses: Losses::default(),
             trace: Trace::default(),
         }

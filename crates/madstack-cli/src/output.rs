@@ -92,6 +92,14 @@ pub(crate) fn counters_and_tables(stack: &Stack) -> Option<(Counters, Tables)> {
     both.inspect_err(|error| note(error)).ok()
 }
 
-pub(crate) fn or_unknown(counters: Option<&Counters>) -> String {
-    counters.map_or_else(|| "The counters are unknown.".into(), Counters::to_string)
+pub(crate) fn counter_table(counters: Option<&Counters>, counts_all_clients: bool) -> String {
+    match counters {
+        None => "The counters are unknown.".into(),
+        Some(counters) if counts_all_clients => {
+            format!(
+                "The daemon's totals, for all its clients and not for this run alone:\n{counters}"
+            )
+        }
+        Some(counters) => counters.to_string(),
+    }
 }

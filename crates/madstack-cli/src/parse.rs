@@ -79,6 +79,17 @@ pub(crate) fn probability(text: &str) -> Result<f64, &'static str> {
     share.filter(|share| (0.0..=1.0).contains(share)).ok_or("expected 0 to 1, or 0% to 100%")
 }
 
+/// Bytes in hex, with or without `0x`, and with any spaces, colons or underscores between them.
+pub(crate) fn hex(text: &str) -> Result<Box<[u8]>, &'static str> {
+    let text = text.trim().trim_start_matches("0x").trim_start_matches("0X");
+    let digits = text.chars().filter(|c| !c.is_whitespace() && !":_".contains(*c));
+    let digits: Option<Vec<u32>> = digits.map(|digit| digit.to_digit(16)).collect();
+    match digits.as_deref().map(<[u32]>::as_chunks) {
+        Some((pairs, [])) => Ok(pairs.iter().map(|[high, low]| (high << 4 | low) as u8).collect()),
+        _ => Err("expected two hex digits for each byte, such as 00ff"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -42,9 +42,8 @@ fn send(stack: &Stack, server: SocketAddr, path: &str) -> Result<()> {
     qp.receive(0, Buffer::new(&device, 0)?)?;
     let offer = qp.offer().private_data((file.len() as u64).to_be_bytes());
     let connection = qp.connect(server, offer).wait()?;
-    let place = &connection.remote().private_data;
-    let (address, key) = (place[..8].try_into()?, place[8..12].try_into()?);
-    let place = RemoteMemory { address: u64::from_be_bytes(address), key: u32::from_be_bytes(key) };
+    let place =
+        RemoteMemory::from_bytes(&connection.remote().private_data).ok_or("no place given")?;
 
     for (offset, chunk) in (0..).step_by(CHUNK_SIZE).zip(file.chunks(CHUNK_SIZE)) {
         // One place in the queue is kept for the checksum.
@@ -76,8 +75,7 @@ fn receive(stack: &Stack, address: SocketAddr, path: &str) -> Result<()> {
     let region = Region::new(&device, size.try_into()?)?;
     let mut qp = QueuePair::rc(&device, Depth::new(1, 1))?;
     qp.receive(0, Buffer::new(&device, 8)?)?;
-    let RemoteMemory { address, key } = region.remote();
-    let offer = qp.offer().private_data([&address.to_be_bytes()[..], &key.to_be_bytes()].concat());
+    let offer = qp.offer().private_data(region.remote().to_bytes());
     let connection = qp.accept(incoming, offer).wait()?;
 
     let expected = next(&mut qp)?.buffer;

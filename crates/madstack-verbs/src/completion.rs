@@ -19,6 +19,8 @@ pub struct Completion {
     pub vendor_code: u32,
     /// The immediate data of a received message, in host order.
     pub immediate: Option<u32>,
+    /// If a receive was used up by the peer's RDMA write with immediate data, that write's length.
+    pub written: Option<usize>,
     /// Its buffer. That of a receive has the message's length, which is zero after a failure.
     pub buffer: Buffer,
     pub(crate) raw: sys::ibv_wc,
@@ -51,6 +53,8 @@ pub enum Work {
     Write,
     /// Room for a message from the peer.
     Receive,
+    /// An RDMA read.
+    Read,
 }
 
 impl fmt::Display for Work {
@@ -59,6 +63,7 @@ impl fmt::Display for Work {
             Self::Send => "send",
             Self::Write => "RDMA write",
             Self::Receive => "receive",
+            Self::Read => "RDMA read",
         })
     }
 }
@@ -72,6 +77,8 @@ impl Status {
     pub const SUCCESS: Self = Self(sys::IBV_WC_SUCCESS);
     /// It was not tried, or not finished, because the queue pair has stopped.
     pub const FLUSHED: Self = Self(sys::IBV_WC_WR_FLUSH_ERR);
+    /// The peer's memory has another key, does not allow that access, or ends sooner.
+    pub const REMOTE_ACCESS: Self = Self(sys::IBV_WC_REM_ACCESS_ERR);
     /// The peer did not acknowledge it.
     pub const RETRY_EXCEEDED: Self = Self(sys::IBV_WC_RETRY_EXC_ERR);
     /// The peer had no receive posted.

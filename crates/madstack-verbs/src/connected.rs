@@ -1,16 +1,14 @@
-//! Reliable connections: the queue pair's steps, in the order that the protocol needs.
+//! Reliable connected queue pairs.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use madstack::wire::TimeoutExp;
-use madstack::{
-    Confirmation, Connect, End, Incoming, Notifier, Offer, Pending, QpAttributes, QpType, Remote,
-    Reply, Target,
+use madstack::{Connect, Incoming, Offer, Pending, Reply, Target};
+
+use crate::{
+    Buffer, Connection, Connector, Depth, Device, Error, QueuePair, RemoteMemory, Result,
+    Transition, sys,
 };
-
-use crate::queues::Queues;
-use crate::{Buffer, Depth, Device, Error, QueuePair, RemoteMemory, Result, Side, Transition, sys};
 
 /// The kind of a reliable connected [`QueuePair`]. Each serves one connection.
 #[derive(Debug)]
@@ -32,12 +30,7 @@ impl QueuePair<Rc> {
     /// An offer of this queue pair, with its device's depths and ack delay. Change what you like,
     /// but do not raise the depths.
     pub fn offer(&self) -> Offer {
-        let (mut offer, limits) = (Offer::new(self.qpn()), self.device().limits());
-        let depth = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
-        offer.responder_resources = depth(limits.max_qp_rd_atom);
-        offer.initiator_depth = depth(limits.max_qp_init_rd_atom);
-        offer.ack_delay = TimeoutExp::saturating(limits.local_ca_ack_delay);
-        offer
+        self.connector().offer()
     }
 
     /// Asks for a connection with [`Self::offer`], or a [`Connect`] made from it. When the reply
@@ -52,17 +45,13 @@ impl QueuePair<Rc> {
         target: impl Into<Target>,
         request: impl Into<Connect>,
     ) -> Pending<Result<Connection>> {
-        let (stack, request) = (self.device().stack(), request.into());
-        let target = target.into().leaving_by(self.device().port());
-        let reply = self.check_offer(&request.offer).map(|()| stack.connect(target, request));
-        let queues = Arc::clone(&self.queues);
-        stack.pending(async move { establish(queues, reply?.await?) })
+        self.connector().connect(target, request)
     }
 
     /// The second half of [`Self::connect`], for a caller that has sent [`Self::offer`] with
     /// [`madstack::Stack::connect`] in order to judge the reply first. A failure rejects it.
     pub fn establish(&self, reply: Reply) -> Result<Connection> {
-        establish(Arc::clone(&self.queues), reply)
+        self.connector().establish(reply)
     }
 
     /// Takes the queue pair to RTS, and only then sends the REP. A failure rejects the request.
@@ -70,19 +59,15 @@ impl QueuePair<Rc> {
     /// The result comes with the RTU. If that is lost, it comes with the device's "communication
     /// established", or when [`Self::poll`] finds the first message.
     pub fn accept(&mut self, incoming: Incoming, offer: Offer) -> Pending<Result<Connection>> {
-        let start = || -> Result<_> {
-            self.check_offer(&offer)?;
-            let agreed = incoming.qp_attributes(&offer);
-            let running = Running::start(Arc::clone(&self.queues), &agreed, Side::Listener)?;
-            running.subscribe(incoming.notifier());
-            self.unconfirmed = Some(incoming.notifier());
-            Ok((running, incoming.accept(offer)?))
-        };
-        let started = start();
-        self.device().stack().pending(async move {
-            let (running, accepting) = started?;
-            Ok(Connection::new(running, accepting.await?))
-        })
+        self.unconfirmed = Some(incoming.notifier());
+        self.connector().accept(incoming, offer)
+    }
+
+    fn connector(&self) -> Connector {
+        Connector {
+            device: self.device().clone(),
+            qp: Arc::<crate::queues::Queues>::clone(&self.queues),
+        }
     }
 
     /// Sends the message in `buffer`.
@@ -92,122 +77,57 @@ impl QueuePair<Rc> {
     /// [`Error::Limit`] if there is no [room](Self::room), and [`Error::Mismatch`] if the buffer is
     /// of another [`Device`]. A failure on the way comes in the completion.
     pub fn send(&mut self, id: u64, buffer: Buffer) -> Result<()> {
-        let request = sys::ibv_send_wr { opcode: sys::IBV_WR_SEND, ..Default::default() };
-        self.post(id, buffer, request, None)
+        self.post(id, buffer, request(sys::IBV_WR_SEND, None, 0), None)
     }
 
-    /// Writes it into the peer's memory. A later send arrives only after it.
+    /// The same, with a number that the peer finds in [`Completion::immediate`](crate::Completion::immediate).
+    pub fn send_with_immediate(&mut self, id: u64, buffer: Buffer, immediate: u32) -> Result<()> {
+        self.post(id, buffer, request(sys::IBV_WR_SEND_WITH_IMM, None, immediate), None)
+    }
+
+    /// Writes the message in `buffer` into the peer's memory. A later send arrives only after it.
     pub fn write(&mut self, id: u64, buffer: Buffer, to: RemoteMemory) -> Result<()> {
-        let mut request = sys::ibv_send_wr { opcode: sys::IBV_WR_RDMA_WRITE, ..Default::default() };
-        request.wr.rdma = sys::ibv_send_rdma { remote_addr: to.address, rkey: to.key };
-        self.post(id, buffer, request, None)
+        self.post(id, buffer, request(sys::IBV_WR_RDMA_WRITE, Some(to), 0), None)
     }
 
-    fn check_offer(&self, offer: &Offer) -> Result<()> {
-        let most = self.offer();
-        let is_within = offer.responder_resources <= most.responder_resources
-            && offer.initiator_depth <= most.initiator_depth;
-        let complaint =
-            "the offer is not one that this queue pair can keep; start from its `offer`";
-        (offer.qpn == most.qpn && is_within).then_some(()).ok_or(Error::Mismatch(complaint))
+    /// The same, and then tells the peer so. That uses up one of its receives, which completes with
+    /// `immediate`, with the length in [`Completion::written`](crate::Completion::written), and with an
+    /// empty buffer.
+    pub fn write_with_immediate(
+        &mut self,
+        id: u64,
+        buffer: Buffer,
+        to: RemoteMemory,
+        immediate: u32,
+    ) -> Result<()> {
+        self.post(id, buffer, request(sys::IBV_WR_RDMA_WRITE_WITH_IMM, Some(to), immediate), None)
     }
-}
 
-fn establish(queues: Arc<Queues>, reply: Reply) -> Result<Connection> {
-    let running = Running::start(queues, reply.qp_attributes(), Side::Requester)?;
-    let connection = reply.establish(&[])?;
-    running.subscribe(connection.notifier());
-    Ok(Connection::new(running, connection))
-}
-
-/// A queue pair in RTS, which is stopped when this is dropped.
-#[derive(Debug)]
-struct Running(Arc<Queues>);
-
-impl Running {
-    fn start(queues: Arc<Queues>, agreed: &QpAttributes, side: Side) -> Result<Self> {
-        if agreed.transport != QpType::Rc {
-            return Err(Error::Mismatch("the connection is not RC, but the queue pair is"));
-        } else if agreed.init.port.guid != queues.device.port().guid {
+    /// Reads as many bytes from the peer's memory as `buffer` is long, and not its whole capacity.
+    ///
+    /// Later work may overtake a read. So wait for its completion before you tell the peer that its
+    /// memory is free again.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Self::send`], and [`Error::Mismatch`] if the peer serves no reads.
+    pub fn read(&mut self, id: u64, buffer: Buffer, from: RemoteMemory) -> Result<()> {
+        // The adapter would hold the read back for ever.
+        if !self.queues.can_read.load(Ordering::Relaxed) {
             return Err(Error::Mismatch(
-                "the connection uses another device than the queue pair; open that of its path",
+                "an RDMA read needs a connection, with our `initiator_depth` and the peer's \
+                 `responder_resources` above zero",
             ));
         }
-        queues.apply(Transition::connecting(agreed, side))?;
-        Ok(Self(queues))
-    }
-
-    fn subscribe(&self, notifier: Notifier) {
-        self.0.device.events().subscribe(self.0.qpn, notifier);
+        self.post(id, buffer, request(sys::IBV_WR_RDMA_READ, Some(from), 0), None)
     }
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.stop();
+fn request(opcode: u32, remote: Option<RemoteMemory>, immediate: u32) -> sys::ibv_send_wr {
+    let mut request =
+        sys::ibv_send_wr { opcode, imm_data: immediate.to_be(), ..Default::default() };
+    if let Some(RemoteMemory { address, key }) = remote {
+        request.wr.rdma = sys::ibv_send_rdma { remote_addr: address, rkey: key };
     }
-}
-
-/// The connection of a [`QueuePair`]. Dropping it disconnects.
-///
-/// Whoever ends it, the queue pair is stopped before our DREQ or DREP leaves, whether or not
-/// anyone waits for that. The queue pair's number stays taken until timewait is over.
-#[derive(Debug)]
-#[must_use = "dropping this disconnects"]
-pub struct Connection {
-    // Fields are dropped in this order.
-    running: Running,
-    cm: Arc<madstack::Connection>,
-}
-
-impl Connection {
-    fn new(running: Running, cm: madstack::Connection) -> Self {
-        let cm = Arc::new(cm);
-        let (closed, released) = (cm.closed(), cm.released());
-        let (queues, handle) = (Arc::clone(&running.0), Arc::downgrade(&cm));
-        running.0.device.events().spawn(async move {
-            closed.await;
-            queues.stop();
-            drop(handle.upgrade().map(|cm| cm.disconnect()));
-            released.await;
-            drop(queues);
-        });
-        Self { running, cm }
-    }
-
-    /// What the peer offered.
-    pub fn remote(&self) -> &Remote {
-        self.cm.remote()
-    }
-
-    /// The attributes of the queue pair, as they were agreed.
-    pub fn qp_attributes(&self) -> &QpAttributes {
-        self.cm.qp_attributes()
-    }
-
-    /// What established the connection.
-    pub fn confirmation(&self) -> &Confirmation {
-        self.cm.confirmation()
-    }
-
-    /// Our address and port, if the connection was asked for by those.
-    pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.cm.local_addr()
-    }
-
-    /// The peer's.
-    pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.cm.peer_addr()
-    }
-
-    /// Stops the queue pair, which flushes its work, then disconnects and returns [`Self::closed`].
-    pub fn disconnect(&self) -> Pending<End> {
-        self.running.0.stop();
-        self.cm.disconnect()
-    }
-
-    /// Waits until the connection is over, and says who ended it and why.
-    pub fn closed(&self) -> Pending<End> {
-        self.cm.closed()
-    }
+    request
 }

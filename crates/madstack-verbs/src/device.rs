@@ -4,11 +4,11 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use madstack::{Pending, PortId, Stack, Target};
+use madstack::{Guid, Pending, PortId, Stack, Target};
 
 use crate::error::made;
 use crate::events::Events;
-use crate::{Context, Result, sys};
+use crate::{Context, Error, Result, sys};
 
 /// A port of a verbs device, with one protection domain. Clones are the same.
 ///
@@ -47,9 +47,12 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`Error::NoDevice`](crate::Error::NoDevice) if libibverbs does not list it, as on a
+    /// [`Error::NoDevice`] if libibverbs does not list it, as on a
     /// simulated host.
     pub fn open(stack: &Stack, port: PortId) -> Result<Self> {
+        if stack.is_simulated() {
+            return Err(Error::NoDevice(Guid(0)));
+        }
         let context = Arc::new(Context::open(port.guid)?);
         let limits = context.attributes()?;
         // SAFETY: the context is open.

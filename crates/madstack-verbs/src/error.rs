@@ -19,11 +19,8 @@ pub enum Error {
     #[error(transparent)]
     Cm(#[from] madstack::Error),
 
-    /// libibverbs does not list the device with this node GUID.
-    #[error(
-        "libibverbs has no device with the node GUID {0}; load ib_uverbs, install the device's \
-         provider (ibverbs-providers on Debian), and check that `ibv_devices` lists it"
-    )]
+    /// libibverbs does not list the device with this node GUID, which is zero for a simulated one.
+    #[error("{}", missing(*.0))]
     NoDevice(Guid),
 
     /// More was asked for than the device, the queue or the memory holds.
@@ -67,6 +64,16 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// The peer's reason and private data, if it has rejected a connection.
+    pub fn rejection(&self) -> Option<&madstack::Rejection> {
+        match self {
+            Self::Cm(error) => error.rejection(),
+            _ => None,
+        }
+    }
+}
+
 /// Drops the handle, which rejects.
 impl<H> From<madstack::Returned<H>> for Error {
     fn from(returned: madstack::Returned<H>) -> Self {
@@ -78,6 +85,18 @@ impl<H> From<madstack::Returned<H>> for Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+fn missing(guid: Guid) -> String {
+    match guid {
+        Guid(0) => "the stack runs on the simulator, which carries MADs but has no queue pairs; \
+                    test there with `madstack` alone, and move data over Soft-RoCE or an adapter"
+            .into(),
+        _ => format!(
+            "libibverbs has no device with the node GUID {guid}; load ib_uverbs, install the \
+             device's provider (ibverbs-providers on Debian), and check that `ibv_devices` lists it"
+        ),
     }
 }
 

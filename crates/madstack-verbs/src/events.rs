@@ -1,4 +1,5 @@
-//! A device's thread. It tells the CM of the queue pairs' events, and the reverse.
+//! A device's thread. It tells the CM of the queue pairs' events, and the reverse, and it wakes the
+//! tasks that wait for completions.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -7,11 +8,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Waker;
 use std::thread;
 
 use madstack::{Notifier, Qpn, Selector, Stack};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use parking_lot::Mutex;
 
 use crate::error::failed;
@@ -22,12 +25,17 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 /// The way to the thread, which ends when this is dropped.
 pub(crate) struct Events {
     tables: Arc<Mutex<Tables>>,
-    bell: UnixStream,
+    /// A byte on this wakes the thread.
+    wake: UnixStream,
+    /// The completion channels that tasks wait for.
+    channels: Arc<Epoll>,
 }
 
 #[derive(Default)]
 struct Tables {
     notifiers: HashMap<Qpn, Notifier>,
+    /// A queue pair is here once its channel is in the epoll set.
+    wakers: HashMap<Qpn, Option<Waker>>,
     new_tasks: Vec<Task>,
 }
 
@@ -35,11 +43,13 @@ impl Events {
     pub(crate) fn start(stack: &Stack, context: Arc<Context>) -> Result<Self> {
         let (tables, tasks) = (Arc::default(), Selector::new(stack)?);
         let start = || -> io::Result<Self> {
-            let (bell, rung) = UnixStream::pair()?;
-            [bell.as_fd(), rung.as_fd(), async_fd(&context)].into_iter().try_for_each(unblock)?;
-            let worker = Worker { context, tables: Arc::clone(&tables), rung, tasks };
+            let (wake, woken) = UnixStream::pair()?;
+            [wake.as_fd(), woken.as_fd(), async_fd(&context)].into_iter().try_for_each(unblock)?;
+            let channels = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+            let shared = (Arc::clone(&tables), Arc::clone(&channels));
+            let worker = Worker { context, tables: shared.0, channels: shared.1, woken, tasks };
             thread::Builder::new().name("madstack-verbs".into()).spawn(|| worker.run())?;
-            Ok(Self { tables, bell })
+            Ok(Self { tables, wake, channels })
         };
         start().map_err(failed("start the device's thread"))
     }
@@ -52,33 +62,73 @@ impl Events {
         self.tables.lock().notifiers.remove(&qpn);
     }
 
+    /// Gives the waker back: it may hold the last of a task, and must not be dropped under the lock.
+    pub(crate) fn forget_channel(&self, qpn: Qpn) -> Option<Waker> {
+        self.tables.lock().wakers.remove(&qpn)?
+    }
+
+    pub(crate) fn wake_when_readable(
+        &self,
+        qpn: Qpn,
+        channel: BorrowedFd<'_>,
+        waker: &Waker,
+    ) -> Result<()> {
+        let earlier = self.tables.lock().wakers.insert(qpn, Some(waker.clone()));
+        let mut event =
+            EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, qpn.get().into());
+        let watched = match earlier {
+            Some(_) => self.channels.modify(channel, &mut event),
+            None => self.channels.add(channel, event),
+        };
+        watched
+            .inspect_err(|_| drop(self.forget_channel(qpn)))
+            .map_err(failed("wait for a completion"))
+    }
+
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tables.lock().new_tasks.push(Box::pin(task));
-        // A bell that is full has been rung.
-        let _ = (&self.bell).write(&[0]);
+        // If the socket is full, the thread has been woken already.
+        let _ = (&self.wake).write(&[0]);
     }
 }
 
 struct Worker {
     context: Arc<Context>,
     tables: Arc<Mutex<Tables>>,
-    rung: UnixStream,
+    channels: Arc<Epoll>,
+    woken: UnixStream,
     tasks: Selector<'static, ()>,
 }
 
 impl Worker {
     fn run(mut self) {
         let mut has_device = true;
-        while !matches!(self.rung.read(&mut [0; 256]), Ok(0)) {
+        while !matches!(self.woken.read(&mut [0; 256]), Ok(0)) {
             let new_tasks = std::mem::take(&mut self.tables.lock().new_tasks);
             new_tasks.into_iter().for_each(|task| self.tasks.add(task));
             while self.tasks.try_next().is_some() {}
             has_device = has_device && self.pass_events_on();
 
-            let sources = [self.rung.as_fd(), self.tasks.as_fd(), async_fd(&self.context)];
+            let (channels, events) = (self.channels.0.as_fd(), async_fd(&self.context));
+            let sources = [channels, self.woken.as_fd(), self.tasks.as_fd(), events];
             let mut sources = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            // A signal only makes for one more round.
-            let _ = poll(&mut sources[..2 + usize::from(has_device)], PollTimeout::NONE);
+            let sources = &mut sources[..3 + usize::from(has_device)];
+            // Completions are frequent, and need nothing of the rest. A signal makes for one more round.
+            while poll(sources, PollTimeout::NONE).is_ok() {
+                self.wake_tasks();
+                if sources[1..].iter().any(|source| source.any() != Some(false)) {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn wake_tasks(&self) {
+        let mut events = [EpollEvent::empty(); 64];
+        let count = self.channels.wait(&mut events, PollTimeout::ZERO).unwrap_or(0);
+        for qpn in events[..count].iter().map(|event| Qpn::from_low_bits(event.data() as u32)) {
+            let waker = self.tables.lock().wakers.get_mut(&qpn).and_then(Option::take);
+            waker.into_iter().for_each(Waker::wake);
         }
     }
 

@@ -30,19 +30,21 @@
 //! let host = mad_sim::Fabric::new(1).add_host("host");
 //! let outcome = greet(&Stack::open_on(host.transport())?, (host.ipv4(), 7471).into());
 //! assert!(matches!(outcome, Err(Error::NoDevice(_))));
+//! # assert!(outcome.unwrap_err().to_string().contains("the simulator"));
 //! # Ok::<(), Error>(())
 //! ```
 //!
 //! # Memory
 //!
 //! Rust never sees memory that the adapter may write. A [`Buffer`] moves into the queue pair and
-//! comes back in its [`Completion`]. A [`Region`], which peers write by RDMA, gives up its bytes
-//! only by ending their access.
+//! comes back in its [`Completion`]. A [`Region`], which peers read or write by RDMA, is copied
+//! into and out of.
 //!
 //! # With queue pairs of your own
 //!
-//! For shared receive queues, RDMA reads, UC or XRC, make the queue pair with another binding.
-//! [`Context`] finds a port's device, and [`Transition`] gives each step's attributes:
+//! For shared queues, scatter and gather, atomics, UC or XRC, make the queue pair with another binding.
+//! The crate `madstack-sideway` connects those of sideway. For any other, implement [`Modify`] and
+//! use a [`Connector`], or take each step's attributes from [`Transition`]:
 //!
 //! ```
 //! # use madstack::{Offer, Qpn, Stack};
@@ -70,6 +72,8 @@
 
 mod completion;
 mod connected;
+mod connection;
+mod connector;
 mod context;
 mod datagram;
 mod device;
@@ -82,14 +86,16 @@ pub mod sys;
 mod transition;
 
 pub use completion::{Completion, Status, Work};
-pub use connected::{Connection, Rc};
+pub use connected::Rc;
+pub use connection::Connection;
+pub use connector::{Connector, Modify};
 pub use context::Context;
 #[doc(hidden)]
 pub use context::guid_of;
 pub use datagram::{Destination, Ud};
 pub use device::Device;
 pub use error::{Error, Result};
-pub use memory::{Buffer, Region, RemoteMemory};
+pub use memory::{Buffer, Region, RemoteAccess, RemoteMemory};
 pub use queue_pair::{Depth, QueuePair};
 pub use transition::{Side, Transition, address_vector};
 

@@ -1,9 +1,11 @@
 //! Posting work and taking its completions, for either kind of queue pair.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use madstack::{Notifier, Qpn};
@@ -12,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::error::{done, within};
 use crate::memory::GRH_SIZE;
 use crate::queues::Queues;
-use crate::{Buffer, Completion, Destination, Device, Error, Result, Status, Work, sys};
+use crate::{Buffer, Completion, Destination, Device, Error, Modify, Result, Status, Work, sys};
 
 /// The `wr_id`s. Each queue completes in order, so it is enough to know which one it was.
 const SEND_QUEUE: u64 = 0;
@@ -22,7 +24,7 @@ const RECEIVE_QUEUE: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Depth {
-    /// Sends and RDMA writes.
+    /// Sends, RDMA writes and RDMA reads.
     pub sends: u32,
     /// Receives.
     pub receives: u32,
@@ -38,7 +40,7 @@ impl Depth {
 /// A queue pair, either [`Rc`](crate::Rc) or [`Ud`](crate::Ud), with its own completion queue.
 ///
 /// Every work request gives one [`Completion`]. One that cannot be posted drops its buffer.
-/// To wait in a loop of your own, [`Self::poll`] until it gives `None`, then poll the descriptor.
+/// [`Self::wait`] blocks for one, and [`Self::completion`] is awaited. To wait in a loop of your own, [`Self::poll`] until it gives `None`, then poll the descriptor.
 /// Dropping this stops the queue pair.
 #[derive(Debug)]
 pub struct QueuePair<Kind> {
@@ -68,8 +70,8 @@ impl<Kind> QueuePair<Kind> {
             unconfirmed: None,
             depth,
             header_size: if qp_type == sys::IBV_QPT_UD { GRH_SIZE } else { 0 },
-            sends: VecDeque::new(),
-            receives: VecDeque::new(),
+            sends: VecDeque::with_capacity(depth.sends as usize),
+            receives: VecDeque::with_capacity(depth.receives as usize),
             kind,
         })
     }
@@ -104,7 +106,8 @@ impl<Kind> QueuePair<Kind> {
         // To some adapters, a length of zero means 2 GiB.
         (request.num_sge, request.sg_list) = ((span.length > 0).into(), &raw mut span);
         let mut refused = ptr::null_mut();
-        // SAFETY: nobody sees the buffer until its completion, and dropping it deregisters it.
+        // SAFETY: nobody sees the buffer until its completion. If it is dropped before, its
+        // bytes are used for nothing else until they have been deregistered.
         let status =
             unsafe { sys::ibv_post_recv(self.queues.qp, &raw mut request, &raw mut refused) };
         done("post a receive", status)?;
@@ -129,7 +132,11 @@ impl<Kind> QueuePair<Kind> {
         let status =
             unsafe { sys::ibv_post_send(self.queues.qp, &raw mut request, &raw mut refused) };
         done("post a send, which needs a queue pair that is ready", status)?;
-        let work = if request.opcode == sys::IBV_WR_RDMA_WRITE { Work::Write } else { Work::Send };
+        let work = match request.opcode {
+            sys::IBV_WR_RDMA_WRITE | sys::IBV_WR_RDMA_WRITE_WITH_IMM => Work::Write,
+            sys::IBV_WR_RDMA_READ => Work::Read,
+            _ => Work::Send,
+        };
         self.sends.push_back(Posted { id, work, buffer, _to: to });
         Ok(())
     }
@@ -147,7 +154,7 @@ impl<Kind> QueuePair<Kind> {
         let queue = if raw.wr_id == SEND_QUEUE { &mut self.sends } else { &mut self.receives };
         let unasked = Error::Mismatch("the device completed work that was never posted");
         let Posted { id, work, mut buffer, .. } = queue.pop_front().ok_or(unasked)?;
-        let (status, mut immediate) = (Status(raw.status), None);
+        let (status, mut immediate, mut written) = (Status(raw.status), None, None);
         if work == Work::Receive {
             buffer.set_received(0);
         }
@@ -155,6 +162,8 @@ impl<Kind> QueuePair<Kind> {
             // An RDMA write with immediate data uses up a receive, and puts nothing into it.
             if raw.opcode == sys::IBV_WC_RECV {
                 buffer.set_received((raw.byte_len as usize).saturating_sub(self.header_size));
+            } else {
+                written = Some(raw.byte_len as usize);
             }
             immediate =
                 (raw.wc_flags & sys::IBV_WC_WITH_IMM != 0).then(|| u32::from_be(raw.imm_data));
@@ -162,7 +171,21 @@ impl<Kind> QueuePair<Kind> {
             self.unconfirmed.take().inspect(|notifier| notifier.established());
         }
         let vendor_code = raw.vendor_err;
-        Ok(Some(Completion { id, work, status, vendor_code, immediate, buffer, raw }))
+        Ok(Some(Completion { id, work, status, vendor_code, immediate, written, buffer, raw }))
+    }
+
+    /// Waits for a completion, on any async runtime. Dropping the wait loses none.
+    pub async fn completion(&mut self) -> Result<Completion> {
+        poll_fn(|context| self.poll_completion(context)).await
+    }
+
+    /// The same, for a future or a stream of your own. The device's thread wakes the task.
+    pub fn poll_completion(&mut self, context: &mut Context<'_>) -> Poll<Result<Completion>> {
+        if let Some(completion) = self.poll()? {
+            return Poll::Ready(Ok(completion));
+        }
+        self.device().events().wake_when_readable(self.qpn(), self.as_fd(), context.waker())?;
+        Poll::Pending
     }
 
     /// Blocks until there is a completion. `None` after `timeout`.

@@ -3,12 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use madstack::Qpn;
 
 use crate::error::{done, failed, made, within};
 use crate::events::unblock;
-use crate::{Depth, Device, Result, Transition, sys};
+use crate::{Depth, Device, Modify, Result, Transition, sys};
 
 /// A pointer is null only while this is being made.
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub(crate) struct Queues {
     channel: *mut sys::ibv_comp_channel,
     pub(crate) qpn: Qpn,
     pub(crate) device: Device,
+    /// Whether the two ends have agreed on a depth of RDMA reads from this one.
+    pub(crate) can_read: AtomicBool,
 }
 
 // SAFETY: libibverbs allows calls on these from any thread, and from several at once.
@@ -36,7 +39,8 @@ impl Queues {
         within("work requests in both queues", entries, max_entries)?;
 
         let (qp, cq, channel) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        let mut new = Self { qp, cq, channel, qpn: Qpn::SMI, device: device.clone() };
+        let (device_copy, can_read) = (device.clone(), AtomicBool::new(false));
+        let mut new = Self { qp, cq, channel, qpn: Qpn::SMI, device: device_copy, can_read };
         // SAFETY: the device is open, and each object is made from live ones.
         unsafe {
             let channel = sys::ibv_create_comp_channel(context);
@@ -57,14 +61,7 @@ impl Queues {
     }
 
     pub(crate) fn apply(&self, steps: impl IntoIterator<Item = Transition>) -> Result<()> {
-        // SAFETY: the queue pair is live.
-        steps.into_iter().try_for_each(|step| unsafe { step.apply(self.qp) })
-    }
-
-    /// Moves the queue pair to the error state, which flushes its work.
-    pub(crate) fn stop(&self) {
-        // This fails only if the device has gone, and that stops it too.
-        let _ = self.apply([Transition::to_state(sys::IBV_QPS_ERR)]);
+        steps.into_iter().try_for_each(|step| self.modify(step))
     }
 
     /// The next completion. After `None`, the descriptor becomes readable when there is one.
@@ -107,6 +104,19 @@ impl Queues {
     }
 }
 
+impl Modify for Queues {
+    fn qpn(&self) -> Qpn {
+        self.qpn
+    }
+
+    fn modify(&self, step: Transition) -> Result<()> {
+        // SAFETY: the queue pair is live.
+        unsafe { step.apply(self.qp) }?;
+        self.can_read.fetch_or(step.attr.max_rd_atomic > 0, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
 impl AsFd for Queues {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open for as long as the channel is.
@@ -116,7 +126,7 @@ impl AsFd for Queues {
 
 impl Drop for Queues {
     fn drop(&mut self) {
-        self.device.events().unsubscribe(self.qpn);
+        self.device.events().forget_channel(self.qpn);
         // SAFETY: each is live unless null, and goes only once that which uses it has gone.
         let _all_gone = unsafe {
             (self.qp.is_null() || sys::ibv_destroy_qp(self.qp) == 0)

@@ -108,6 +108,8 @@ pub use mad_wire as wire;
 pub use mad_wire::cm::{PortSpace, RejReason};
 pub use mad_wire::{Gid, Guid, Lid, PKey, PortId, Psn, QKey, Qpn, ServiceId};
 pub use pending::Pending;
+#[doc(hidden)]
+pub use pending::without_awaiting;
 pub use sa::{Held, Sa, Subscription, Table};
 pub use selector::Selector;
 pub use stack::Stack;

@@ -1,5 +1,6 @@
 //! A result that comes later.
 
+use std::cell::Cell;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -46,8 +47,28 @@ impl<T> Future for Pending<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        self.future.as_mut().poll(context)
+        let polled = self.future.as_mut().poll(context);
+        // A waker with no data wakes nobody, so its user only looks, as `now_or_never` does.
+        if polled.is_pending() && !context.waker().data().is_null() && !ONLY_LOOKS.get() {
+            self.stack.0.scheduler.on_await(context.waker());
+        }
+        polled
     }
+}
+
+thread_local! {
+    static ONLY_LOOKS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Polls futures in a way that does not move a simulated fabric on.
+///
+/// This is for [`Selector`](crate::Selector) and our librdmacm, and no part of the API.
+#[doc(hidden)]
+pub fn without_awaiting<T>(poll: impl FnOnce() -> T) -> T {
+    let before = ONLY_LOOKS.replace(true);
+    let polled = poll();
+    ONLY_LOOKS.set(before);
+    polled
 }
 
 impl<T> fmt::Debug for Pending<T> {

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::{Error, Result, Stack};
+use crate::{Error, Result, Stack, without_awaiting};
 
 /// A set of [`Pending`](crate::Pending)s or other futures, whose results are taken as they come.
 ///
@@ -70,7 +70,7 @@ impl<'a, T> Selector<'a, T> {
     pub fn try_next(&mut self) -> Option<T> {
         self.signal.clear();
         let waker = Waker::from(Arc::clone(&self.signal));
-        match self.futures.poll_next_unpin(&mut Context::from_waker(&waker)) {
+        match without_awaiting(|| self.futures.poll_next_unpin(&mut Context::from_waker(&waker))) {
             Poll::Ready(Some(result)) => {
                 waker.wake();
                 Some(result)

@@ -14,7 +14,7 @@ use mad_wire::PortId;
 
 use crate::backend::Backend;
 use crate::dispatch::Dispatch;
-use crate::{Error, Result};
+use crate::{Error, Pending, Result};
 
 /// The MAD layer and the CM on all ports of this host. Clones are the same stack.
 ///
@@ -102,17 +102,32 @@ impl Stack {
     ///
     /// [`Cause::DaemonAway`](crate::Cause::DaemonAway) if the daemon does not answer.
     pub fn try_stats(&self) -> Result<Stats> {
-        if let Some(daemon) = self.daemon() {
-            let stats = daemon.status()?.stats;
-            *self.0.daemon_stats.lock() = stats;
-        }
-        Ok(self.known_stats())
+        self.daemon().map_or_else(|| Ok(self.known_stats()), |_| self.stats_async().wait())
     }
 
     /// Like [`Self::try_stats`]. If the daemon does not answer, its counters are those of its last
     /// answer, and its ports are left out if it has given none.
     pub fn stats(&self) -> Stats {
         self.try_stats().unwrap_or_else(|_| self.known_stats())
+    }
+
+    /// Like [`Self::try_stats`], which blocks until a daemon has answered. This never blocks.
+    pub fn stats_async(&self) -> Pending<Result<Stats>> {
+        let (stack, status) = (self.clone(), self.daemon().map(|daemon| daemon.status_async()));
+        self.pending(async move {
+            if let Some(status) = status {
+                let stats = status.await?.stats;
+                *stack.0.daemon_stats.lock() = stats;
+            }
+            Ok(stack.known_stats())
+        })
+    }
+
+    /// Whether its ports are those of `mad-sim`, also by way of `madstack daemon --sim`.
+    #[doc(hidden)]
+    pub fn is_simulated(&self) -> bool {
+        let is_daemons = || self.port_statuses().iter().any(|status| status.port.device == "sim0");
+        self.0.scheduler.is_simulated() || (self.daemon().is_some() && is_daemons())
     }
 
     fn known_stats(&self) -> Stats {

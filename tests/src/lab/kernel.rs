@@ -22,6 +22,7 @@ const MODULES: &[&str] = &[
     "ib_cm",
     "ib_ipoib",
     "ib_iser",
+    "ib_isert",
     "ib_umad",
     "macvlan",
     "nvme_rdma",

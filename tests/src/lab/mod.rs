@@ -106,6 +106,14 @@ pub struct Lab {
     filter: Option<relay::Filter>,
 }
 
+/// A folder for [`Lab::share`] with Debian's nvme-cli. Installing that would start its services.
+pub fn nvme_cli() -> Result<PathBuf> {
+    let packages = ["nvme-cli", "libnvme1", "libjson-c5"];
+    crate::cache::folder("nvme-cli", |folder| {
+        packages.iter().try_for_each(|package| crate::cache::unpack_package(package, folder))
+    })
+}
+
 impl Lab {
     /// A guest that counts instructions runs this many in each second of its clock, unless it is idle.
     pub const INSTRUCTIONS_A_SECOND: f64 = 125e6;

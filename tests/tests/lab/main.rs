@@ -16,4 +16,5 @@ mod loss;
 mod package;
 mod ports;
 mod rmpp;
+mod storage;
 mod ulps;

@@ -26,8 +26,7 @@ impl Engine {
     }
 
     fn send_path_query(&mut self, question: PathQuery) {
-        let mut patience = Patience::default();
-        (patience.timeout, patience.retries) = (self.paths.begin_try(&question), 0);
+        let patience = Patience::default().timeout(self.paths.begin_try(&question)).retries(0);
         let mad = question.to_query().to_mad(Method::GET);
         match self.request_of_sa(question.port, mad, patience) {
             Ok(transaction) => drop(self.path_queries.insert(transaction, question)),

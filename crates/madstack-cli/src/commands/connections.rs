@@ -9,6 +9,7 @@ use madstack::daemon::{Entry, Failure, Party, PortStatus};
 use nix::unistd::{Uid, User};
 use serde::Serialize;
 
+use super::ping::Reject;
 use crate::options::FolderOption;
 use crate::output::{self, printable};
 use crate::{inquiry, processes};
@@ -87,6 +88,7 @@ struct End {
     gave_up: Party,
     tries: u16,
     reason: String,
+    reject: Option<Reject>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -139,9 +141,10 @@ impl Names {
         }
     }
 
-    fn failure(&mut self, Failure { time, entry, gave_up, tries, reason, .. }: Failure) -> Row {
-        let time = SystemTime::UNIX_EPOCH + time;
-        Row { end: Some(End { time, gave_up, tries, reason }), ..self.row(entry) }
+    fn failure(&mut self, failure: Failure) -> Row {
+        let Failure { time, entry, gave_up, tries, reason, rejection, .. } = failure;
+        let (time, reject) = (SystemTime::UNIX_EPOCH + time, rejection.as_ref().map(Reject::from));
+        Row { end: Some(End { time, gave_up, tries, reason, reject }), ..self.row(entry) }
     }
 }
 
@@ -158,7 +161,7 @@ fn print_table(rows: &[Row]) -> Result<()> {
         writeln!(f, "{}", line(HEADINGS.map(Into::into)))?;
         for row in rows {
             writeln!(f, "{}", line(row.cells()))?;
-            if let Some(End { time, gave_up, tries, reason }) = &row.end {
+            if let Some(End { time, gave_up, tries, reason, .. }) = &row.end {
                 let who = match gave_up {
                     Party::Peer => "the peer",
                     Party::Client => "the program",

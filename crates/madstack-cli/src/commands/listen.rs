@@ -82,6 +82,8 @@ struct Report {
     /// Both are `None` if the daemon does not answer.
     counters: Option<Counters>,
     tables: Option<Tables>,
+    /// Whether those are the daemon's.
+    counts_all_clients: bool,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -103,11 +105,12 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
 
     (report.counters, report.tables) = output::counters_and_tables(&stack).unzip();
+    report.counts_all_clients = stack.daemon().is_some();
     if args.json {
         output::json(&report)?;
     } else {
-        let Report { closed, failures, counters, .. } = report;
-        let counters = output::or_unknown(counters.as_ref());
+        let Report { closed, failures, counters, counts_all_clients, .. } = report;
+        let counters = output::counter_table(counters.as_ref(), counts_all_clients);
         output::text(format_args!("closed {closed} failures {failures}\n{counters}"))?;
     }
     Ok(ExitCode::SUCCESS)

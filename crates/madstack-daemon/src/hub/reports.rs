@@ -154,6 +154,9 @@ impl Hub {
             Cause::Ended(End::Local) | Cause::Closed => Party::Client,
             _ => Party::Daemon,
         };
+        if let Cause::Ended(End::Rejected(rejection)) = cause {
+            failure.rejection = Some(rejection.clone());
+        }
         failure.tries = match cause {
             Cause::Ended(End::TimedOut(silence)) => silence.tries.into(),
             _ => summary.map_or(0, |summary| summary.repeats.saturating_add(1)),

@@ -1,5 +1,7 @@
 //! Asking for a connection, and deciding on the reply.
 
+use std::net::SocketAddr;
+
 use mad_cm::{Confirmation, Connect, End, QpAttributes, Remote};
 use mad_engine::protocol::Request;
 use mad_engine::{Cause, Decision, Notice, Target, Terms};
@@ -11,7 +13,7 @@ use crate::{Connection, Error, Pending, Result, Returned, Stack};
 impl Stack {
     /// Asks for a connection.
     ///
-    /// The target is a [`SocketAddr`](std::net::SocketAddr) or a [`Target`]. The request is an
+    /// The target is a [`SocketAddr`] or a [`Target`]. The request is an
     /// [`Offer`](crate::Offer), or a [`Connect`] to set timers, a deadline or the transport.
     ///
     /// # Errors
@@ -57,6 +59,16 @@ impl Reply {
     /// The attributes of our queue pair. Take it to RTS before establishing.
     pub fn qp_attributes(&self) -> &QpAttributes {
         &self.terms.attributes
+    }
+
+    /// Our address and port, if the connection was asked for by those.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.terms.addresses.map(|(local, _)| local.0)
+    }
+
+    /// The listener's.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.terms.addresses.map(|(_, peer)| peer.0)
     }
 
     /// Waits until the listener gives up, or the connection that comes of this is over.

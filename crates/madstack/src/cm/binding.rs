@@ -10,7 +10,7 @@ use super::lookup::LookupListener;
 use super::passive::Listener;
 use super::queue::Queue;
 use crate::owned_handle::next_or_cause;
-use crate::{Error, Result, Returned, Stack};
+use crate::{Error, Pending, Result, Returned, Stack};
 
 impl Stack {
     /// Holds a service, to listen on later or to [connect from](crate::Target::with_source).
@@ -21,6 +21,13 @@ impl Stack {
     /// As for [`Self::listen`].
     pub fn bind(&self, service: impl Into<Service>) -> Result<Binding> {
         self.bind_as(service.into(), false)
+    }
+
+    /// Like [`Self::bind`], which blocks until a daemon has answered. This never blocks, and nor do
+    /// the methods of the [`Binding`].
+    pub fn bind_async(&self, service: impl Into<Service>) -> Pending<Result<Binding>> {
+        let wrap = |queue| Binding { queue, is_reusable: false };
+        Queue::open_async(self, service.into(), Serves::Nothing, 1, wrap)
     }
 
     /// Like [`Self::bind`]. If it `is_reusable`, others that say so too may hold the service, and

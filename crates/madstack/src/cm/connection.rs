@@ -13,6 +13,8 @@ use crate::mailbox::Mailbox;
 use crate::owned_handle::{OwnedHandle, cause_in, next_or_cause};
 use crate::{Error, Pending, Result, Stack};
 
+const DISCONNECT: Decision = Decision::Disconnect(Vec::new(), None);
+
 /// Two queue pairs that are ready for each other.
 ///
 /// However it ends, it is first [closed](Self::closed), and then [released](Self::released). Both
@@ -68,8 +70,7 @@ impl Connection {
     /// Closes the connection, or confirms the peer's wish to, and returns [`Self::closed`].
     /// Stop the queue pair first. It is no error if the connection is closed already.
     pub fn disconnect(&self) -> Pending<End> {
-        let decision = Decision::Disconnect(Vec::new(), None);
-        self.owned.stack.decide(self.owned.handle, &self.owned.mailbox, decision);
+        self.owned.stack.decide(self.owned.handle, &self.owned.mailbox, DISCONNECT);
         self.closed()
     }
 
@@ -160,6 +161,14 @@ impl Notifier {
     /// "Communication established": a packet came before the RTU, and stands in for it.
     pub fn established(&self) {
         self.stack.decide(self.handle, &self.mailbox, Decision::NotifyEstablished);
+    }
+
+    /// Like [`Connection::disconnect`].
+    ///
+    /// This is for madstack-verbs, and no part of the API.
+    #[doc(hidden)]
+    pub fn disconnect(&self) {
+        self.stack.decide(self.handle, &self.mailbox, DISCONNECT);
     }
 
     /// Takes an accept back, with up to 148 bytes of private data.

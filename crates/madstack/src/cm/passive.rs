@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use mad_cm::{Offer, QpAttributes, Request, Serves, Service};
+use mad_cm::{End, Offer, QpAttributes, Request, Serves, Service};
 use mad_engine::{Arrival, Decision, Notice, Terms};
 use mad_wire::cm::RejReason;
 
@@ -28,6 +28,19 @@ impl Stack {
     /// daemon also refuses what is over a quota, or needs privilege.
     pub fn listen(&self, service: impl Into<Service>) -> Result<Listener> {
         self.listen_with_backlog(service, Listener::DEFAULT_BACKLOG)
+    }
+
+    /// Like [`Self::listen`], which blocks until a daemon has answered. This never blocks.
+    ///
+    /// For another backlog, use [`Self::bind_async`] and then [`Binding::listen`](crate::Binding::listen).
+    pub fn listen_async(&self, service: impl Into<Service>) -> Pending<Result<Listener>> {
+        Queue::open_async(
+            self,
+            service.into(),
+            Serves::Connections,
+            Listener::DEFAULT_BACKLOG,
+            Listener,
+        )
     }
 
     /// Like [`Self::listen`]. While `backlog` requests are undecided, more are dropped, and their
@@ -83,6 +96,22 @@ impl Incoming {
     /// What is asked, by whom, and what it offers.
     pub fn request(&self) -> &Request {
         &self.arrival.request
+    }
+
+    /// The address and port that it was sent to, if it asks by those.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.request().ip.map(|ip| ip.local)
+    }
+
+    /// The requester's.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.request().ip.map(|ip| ip.remote)
+    }
+
+    /// Waits until the requester takes the request back or must have given up, or else until the
+    /// connection that comes of it is over. A slow decision can be cut short by this.
+    pub fn closed(&self) -> Pending<End> {
+        self.owned.watch(|inbox| inbox.end.clone())
     }
 
     /// The attributes that will hold if the request is accepted with `offer`. Take the queue pair

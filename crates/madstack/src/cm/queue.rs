@@ -23,9 +23,38 @@ impl Queue {
         serves: Serves,
         backlog: usize,
     ) -> Result<Self> {
-        let owned =
-            stack.begin(|handle| Request::Listen { handle, service: wanted, serves, backlog });
-        match owned.wait(|notice| matches!(notice, Notice::Listening(_))) {
+        let owned = Self::ask(stack, wanted, serves, backlog);
+        let answer = owned.wait(is_listening);
+        Self::answered(owned, wanted, answer)
+    }
+
+    pub(super) fn open_async<T>(
+        stack: &Stack,
+        wanted: Service,
+        serves: Serves,
+        backlog: usize,
+        wrap: fn(Self) -> T,
+    ) -> Pending<Result<T>>
+    where
+        T: 'static,
+    {
+        let owned = Self::ask(stack, wanted, serves, backlog);
+        stack.pending(async move {
+            let answer = owned.next(is_listening).await;
+            Self::answered(owned, wanted, answer).map(wrap)
+        })
+    }
+
+    fn ask(stack: &Stack, service: Service, serves: Serves, backlog: usize) -> OwnedHandle {
+        stack.begin(|handle| Request::Listen { handle, service, serves, backlog })
+    }
+
+    fn answered(
+        owned: OwnedHandle,
+        wanted: Service,
+        answer: Result<Notice, Cause>,
+    ) -> Result<Self> {
+        match answer {
             Ok(Notice::Listening(service)) => Ok(Self { owned, service }),
             other => Err(Error::new(format_args!("listen on {wanted}"), cause_in(other))),
         }
@@ -59,4 +88,8 @@ impl Queue {
             handle.ok_or_else(|| Error::new(format_args!("listen on {service}"), Cause::Closed))
         })
     }
+}
+
+fn is_listening(notice: &Notice) -> bool {
+    matches!(notice, Notice::Listening(_))
 }

@@ -3,7 +3,8 @@
 //! The kernel gives a port's CM class to one owner, so programs share it through `madstack daemon`.
 //! [`Stack::open`] uses a daemon if there is one, and every handle then works as it does without.
 //! Those few calls that return their result at once, such as [`Stack::listen`] and
-//! [`Stack::stats`], wait for the daemon's answer.
+//! [`Stack::stats`], wait for the daemon's answer. Async code uses [`Stack::listen_async`],
+//! [`Stack::bind_async`] and [`Stack::stats_async`] in their place.
 //!
 //! When the daemon is killed or upgraded, the stack finds its successor by itself, and nothing is
 //! lost. If none comes within 10 s, work that waits for it fails; established connections and
@@ -26,7 +27,7 @@ pub(crate) use self::replay::Replay;
 pub(crate) use self::session::Session;
 use crate::backend::Backend;
 use crate::owned_handle::cause_in;
-use crate::{Error, Result, Stack};
+use crate::{Error, Pending, Result, Stack};
 
 /// The folder of the daemon that a stack uses by default: `$MADSTACK_RUNTIME_DIR`, or else
 /// `/run/madstack`.
@@ -99,10 +100,20 @@ impl Daemon<'_> {
 
     /// Its counters and the sizes of its tables.
     pub fn status(&self) -> Result<Status> {
-        match self.ask(Question::Status)? {
-            Answer::Status(status) => Ok(*status),
-            _ => Err(wrong_answer()),
-        }
+        self.status_async().wait()
+    }
+
+    pub(crate) fn status_async(self) -> Pending<Result<Status>> {
+        let owned = self.0.begin(|handle| Request::Ask { handle, question: Question::Status });
+        self.0.pending(async move {
+            match owned.next(|notice| matches!(notice, Notice::Answer(_))).await {
+                Ok(Notice::Answer(answer)) => match *answer {
+                    Answer::Status(status) => Ok(*status),
+                    _ => Err(wrong_answer()),
+                },
+                other => Err(Error::new("ask the daemon", cause_in(other))),
+            }
+        })
     }
 
     /// Its listeners and connections. They are fetched a page at a time, so one that begins or

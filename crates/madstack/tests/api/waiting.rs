@@ -78,3 +78,33 @@ fn handles_cross_threads() {
     std::thread::spawn(move || drop(active)).join().unwrap();
     assert!(passive.closed().wait().is_clean());
 }
+
+#[tokio::test]
+async fn tokio_moves_the_fabric_on_and_its_own_timers_keep_pace() {
+    let Pair { fabric, client, server, address, listener, .. } = Pair::new();
+    drop(listener);
+    let listener = server.listen_async(address).await.unwrap();
+    fabric.lose_next::<madstack::wire::cm::Req>();
+    let serving = tokio::spawn(async move {
+        let incoming = listener.next().await.unwrap();
+        let addresses = (incoming.peer_addr(), incoming.local_addr());
+        // A clock that jumped would have the requester give up meanwhile.
+        tokio::time::sleep(SECOND / 20).await;
+        (incoming.accept(offer(2)).unwrap().await.unwrap(), addresses)
+    });
+    let reply = client.connect(address, offer(1)).await.unwrap();
+    let addresses = (reply.local_addr(), reply.peer_addr());
+    let _active = reply.establish(&[]).unwrap();
+    assert_eq!((serving.await.unwrap().1, addresses.1), (addresses, Some(address)));
+    assert!(client.stats_async().await.unwrap().total().cm_tx_retries.total() > 0);
+}
+
+#[test]
+fn a_listener_learns_that_a_request_was_taken_back() {
+    let pair = Pair::new();
+    let request =
+        madstack::Connect::new(offer(1)).timing(madstack::Timing::default().deadline(SECOND));
+    let _reply = pair.client.connect(pair.address, request);
+    let incoming = pair.listener.next().wait().unwrap();
+    assert!(matches!(incoming.closed().wait_timeout(2 * SECOND), Ok(madstack::End::Rejected(_))));
+}

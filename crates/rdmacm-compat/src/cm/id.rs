@@ -281,7 +281,7 @@ impl State {
 
 /// The result, if it is there. If not, `waker` hears when it is.
 pub(super) fn ready<T>(pending: &mut Pending<T>, waker: &Waker) -> Option<T> {
-    match Pin::new(pending).poll(&mut Context::from_waker(waker)) {
+    match madstack::without_awaiting(|| Pin::new(pending).poll(&mut Context::from_waker(waker))) {
         Poll::Ready(result) => Some(result),
         Poll::Pending => None,
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
+use madstack::Tables;
 use madstack::stats::Counters;
-use madstack::{Cause, End, RejReason, Tables};
 use serde::Serialize;
 
+use super::outcome::{Outcome, Reject};
 use crate::output;
 
 /// The first seven keys mean what they mean in the output of the lab's `rate`.
@@ -31,14 +32,19 @@ pub(super) struct Report {
     /// Both are `None` if the daemon does not answer.
     pub(super) counters: Option<Counters>,
     pub(super) tables: Option<Tables>,
-    /// Whether a listener has rejected a request.
-    #[serde(skip)]
-    pub(super) was_refused: bool,
+    /// Whether those are the daemon's, and so count all its clients since it began.
+    pub(super) counts_all_clients: bool,
+    /// That of the first request that failed, and its REJ if it got one.
+    pub(super) outcome: Outcome,
+    pub(super) reject: Option<Reject>,
 }
 
 impl Report {
     pub(super) fn count_error(&mut self, error: &madstack::Error) {
-        self.was_refused |= matches!(error.kind(), Cause::Ended(End::Rejected(it)) if it.reason == RejReason::CONSUMER);
+        if self.errors.is_empty() {
+            (self.outcome, self.reject) =
+                (Outcome::of(error.kind()), error.rejection().map(Reject::from));
+        }
         let mut message = error.to_string();
         // Timeouts differ only in how long they took, so the first stands for all.
         let before_time = message.split_once(" tries in ").or(message.split_once(" try in "));
@@ -73,7 +79,7 @@ impl Report {
             "count {count} window {window} connect_us {connect_us:.1} disconnect_us {disconnect_us:.1} \
              p50_ms {p50_ms:.1} p99_ms {p99_ms:.1} max_ms {max_ms:.1} failures {}\n{}",
             self.failures,
-            output::or_unknown(self.counters.as_ref()),
+            output::counter_table(self.counters.as_ref(), self.counts_all_clients),
         ))
     }
 }

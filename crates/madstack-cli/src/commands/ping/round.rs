@@ -8,7 +8,7 @@ use std::{iter, mem};
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use madstack::{Connect, Connection, End, MadeUpQpns, Offer, Stack, Target};
+use madstack::{Connection, End, MadeUpQpns, Qpn, RejReason, Stack, Target};
 
 use super::Args;
 use super::report::Report;
@@ -24,6 +24,23 @@ pub(super) struct Round<'a> {
 }
 
 impl Round<'_> {
+    pub(super) async fn probe(&mut self, qpn: Qpn) {
+        // An interrupt leaves it at that.
+        self.report.failures = 1;
+        let (began, reply) =
+            (self.stack.now(), self.stack.connect(self.target, self.args.request(qpn)));
+        let taken_back = reply.await.and_then(|reply| Ok(reply.reject(RejReason::CONSUMER, &[])?));
+        let took = micros_each(self.stack.now() - began, 1);
+        match taken_back {
+            Ok(()) => {
+                let it = &mut self.report;
+                (it.failures, it.connect_us, it.max_ms) = (0, took, took.round() / 1e3);
+                (it.p50_ms, it.p99_ms) = (it.max_ms, it.max_ms);
+            }
+            Err(error) => self.report.count_error(&error),
+        }
+    }
+
     pub(super) async fn open(
         &mut self,
         qpns: &mut MadeUpQpns,
@@ -34,11 +51,8 @@ impl Round<'_> {
         while left > 0 || !opening.is_empty() {
             let room = left.min(args.window - opening.len() as u32);
             for _ in 0..room.min(BURST) {
-                let mut request =
-                    Connect::new(Offer::new(qpns.take()?).private_data(&*args.private_data));
-                request.timing.timeout = args.timeout.unwrap_or(request.timing.timeout);
-                (request.timing.retries, request.timing.deadline) = (args.retries, args.deadline);
-                let (began, reply) = (stack.now(), stack.connect(self.target, request));
+                let (began, reply) =
+                    (stack.now(), stack.connect(self.target, args.request(qpns.take()?)));
                 opening.push(async move {
                     Ok::<_, madstack::Error>((reply.await?.establish(&[])?, stack.now() - began))
                 });

@@ -15,7 +15,7 @@ const RUNS: [(&str, u32, u32); 4] =
     [("warm", FEW, 1), ("few", FEW, 1), ("1", MANY, 1), ("64", MANY, 64)];
 
 /// `busy COMMAND` prints the hundredths of a second in which the guest was not idle meanwhile.
-const BUSY: &str = r#"
+pub(super) const BUSY: &str = r#"
 ticks() { local up idle; read -r up idle </proc/uptime; ticks=$((10#${up/.} - 10#${idle/.})); }
 busy() { ticks; local from=$ticks; "$@" >/dev/null; ticks; echo "ticks $((ticks - from))"; }
 "#;
@@ -51,7 +51,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         for &row in &rows {
             let mut cells = vec![row.label().to_owned()];
             for run in ["1", "64"] {
-                let (own, kernel) = (each(figures, row, run)?, each(figures, Row::Kernel, run)?);
+                let of = |row| each(figures, row, ["few", run], MANY - FEW);
+                let (own, kernel) = (of(row)?, of(Row::Kernel)?);
                 cells.extend([
                     count((own / 1000.0).round() as u64 * 1000),
                     format!("{:.2}", own / kernel),
@@ -64,10 +65,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     })
 }
 
-fn each(figures: &Figures, row: Row, run: &str) -> Result<f64> {
+/// The instructions of each of the `count` by which the second run is longer than the first.
+pub(super) fn each(figures: &Figures, row: Row, [few, run]: [&str; 2], count: u32) -> Result<f64> {
     let ticks = |run: &str, guest: &str| {
         anyhow::Ok(figures.samples(row, &format!("{run}{guest}"), "ticks")?[0])
     };
-    let more = ticks(run, "a")? + ticks(run, "b")? - ticks("few", "a")? - ticks("few", "b")?;
-    Ok(more / 100.0 * Lab::INSTRUCTIONS_A_SECOND / f64::from(MANY - FEW))
+    let more = ticks(run, "a")? + ticks(run, "b")? - ticks(few, "a")? - ticks(few, "b")?;
+    Ok(more / 100.0 * Lab::INSTRUCTIONS_A_SECOND / f64::from(count))
 }

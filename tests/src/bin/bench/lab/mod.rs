@@ -8,6 +8,7 @@ pub(crate) mod loss;
 mod plan;
 mod plot;
 pub(crate) mod storm;
+pub(crate) mod verbs;
 
 use clap::ValueEnum;
 use madstack_tests::lab::Kernel;
