@@ -48,7 +48,8 @@ echo a limited member of the default partition
 echo 'Default=0x7fff : ALL=limited, SELF=full;' >/tmp/partitions
 start-sm --sweep 0 --Pconfig /tmp/partitions
 madstack counters -C hca_a --timeout 100ms 2>limited.err && exit 1
-madstack selftest -C hca_a --timeout 100ms --json >limited-selftest.json
+# With no peer to connect to, a healthy host gets the status of a partial result.
+madstack selftest -C hca_a --timeout 100ms --json >limited-selftest.json || (($? == 3))
 
 echo every path is listed, also under loss
 start-sm --sweep 0 --lmc 4 --reassign_lids

@@ -18,7 +18,8 @@ load-module nvme_rdma ib_isert
     echo 1 >"$group/np/$SELF:3260/iser"
     echo 1 >$group/enable
 )
-nvme discover --transport rdma --traddr "$SELF" --trsvcid 4420 --hostnqn nqn.2014-08.org.example:b -o json >theirs.json
+nvme discover --transport rdma --traddr "$SELF" --trsvcid 4420 -o json \
+    --hostnqn nqn.2014-08.org.example:b --hostid 00000000-0000-4000-8000-00000000000b >theirs.json
 echo "transport=rdma,traddr=$SELF,trsvcid=4420,nqn=lab,nr_io_queues=1" >/dev/nvme-fabrics
 until disk=$(ls /dev/nvme[0-9]n1 2>/dev/null); do sleep 0.2; done
 head -c $((200 * 512)) /dev/urandom >/tmp/data
