@@ -3,6 +3,10 @@
 mod common;
 
 use common::*;
+use mad_capture::Content;
+
+const NODE_INFO: &str =
+    "0101010100000000001000000000000000100000000000000010000100400000000000a101000000";
 
 fn pairs(hex: &[String]) -> String {
     hex.chunks(2).map(<[_]>::concat).collect::<Vec<_>>().join(" ")
@@ -93,6 +97,26 @@ fn the_order_in_a_word_is_found_or_refused() {
 }
 
 #[test]
+fn a_log_gives_each_of_its_mads_and_none_of_its_other_dumps() {
+    let rows = |bytes: &[u8]| dump(bytes, |_, hex, _| pairs(&hex));
+    let mad = mad();
+    let (sent, whole) = (rows(&[&[0; 64][..], mad.as_bytes()].concat()), rows(mad.as_bytes()));
+    let exchange = format!(
+        "ibwarn: [7] _do_madrpc: >>> sending: len 256 pktsz 320\nsend buf\n{sent}\
+         ibwarn: [7] _do_madrpc: rcv buf:\nrcv buf\n{whole}\
+         ibwarn: [7] mad_rpc: data offs 64 sz 64\nmad data\n{NODE_INFO}\nBaseVers:....1\n"
+    );
+    let two_dumps = format!("first\n{0}second\n{0}", wireshark_dump(mad.as_bytes()));
+    for (log, count) in [(exchange.repeat(300), 600), (two_dumps, 2)] {
+        let (frames, error) = read(log.replace('\n', "\r\n").as_bytes());
+        assert!(error.is_none(), "{error:?}");
+        assert!(frames.iter().map(|frame| frame.number).eq(1..=count));
+        let is_ours = |it: &Content| matches!(it, Content::Mad(packet) if packet.mad == mad);
+        assert!(frames.iter().all(|frame| is_ours(&frame.content)));
+    }
+}
+
+#[test]
 fn the_256_bytes_themselves_are_read_too() {
     assert_eq!(only_mad(mad().as_bytes()).mad, mad());
 }
@@ -108,7 +132,6 @@ fn a_slip_is_named_and_never_misread() {
     for (text, cause) in [
         (rows.replace("0020 ", "0030 "), "line 3 has the offset 0030, but 32 bytes"),
         (rows.replace("bf 0b", "bf Ob"), "line 2 has the offset 0010, but 13 bytes"),
-        (rows.repeat(2), "a second dump"),
         (plain.replacen("0012", "0O12", 1), "line 2 has \"0O12"),
         (plain.replacen("0012", "012", 1), "line 2 has \"012"),
         (plain.replacen('\n', "\n[snip]\n", 1), "line 2 has \"snip\""),
@@ -118,7 +141,13 @@ fn a_slip_is_named_and_never_misread() {
         ("0101 ".repeat(32), "smpdump prints only an SMP's data"),
         ("0107".into(), "it has 2 bytes"),
         ("\x1b[2J".into(), "\\u{1b}"),
-        ("00 ".repeat(30_000), "over 64 KiB"),
+        ("00 ".repeat(100_000), "over 256 KiB"),
+        // A NodeInfo, whole and without its padding, and bytes that only begin as a MAD does.
+        (format!("{NODE_INFO}{}", "00".repeat(24)), "smpdump prints only an SMP's data"),
+        (NODE_INFO.into(), "only 40 of a MAD's 256 bytes"),
+        (format!("{}\nSMP status: 0x0", NODE_INFO.repeat(7)), "smpdump prints only"),
+        ("01".repeat(256), "it has no MAD header"),
+        (format!("rcv buf\n{}", &plain[..99]), "the MAD after line 1 ends after 48 bytes"),
         ("\x7fELF\0".into(), "not pcap, pcapng, ERF or a hex dump"),
         (String::new(), "it is empty"),
     ] {

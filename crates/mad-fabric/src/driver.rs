@@ -62,7 +62,7 @@ fn peer(request: &Request) -> Peer {
     route.map_or(Peer::Lid(request.lid), Peer::Route)
 }
 
-fn is_local(error: &Error) -> bool {
+pub(crate) fn is_local(error: &Error) -> bool {
     match error.kind() {
         Cause::Transaction(failure) => {
             matches!(failure, Failure::SendFailed(_) | Failure::PortGone)

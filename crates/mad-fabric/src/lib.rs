@@ -5,7 +5,9 @@
 //! and each lists the [`Problem`]s that it met. Both are a [`Sweep`], which does no I/O: it hands
 //! out [`Request`]s and takes their outcomes.
 //!
-//! [`run`] drives one on a port. Here that is on a simulated fabric; on a real one the stack comes
+//! [`Links`], [`Changes`] and [`trace`] build on a discovery, and [`Rises`] on a counter sweep.
+//!
+//! [`run`] drives a sweep on a port. Here that is on a simulated fabric; on a real one the stack comes
 //! from `Stack::open`.
 //!
 //! ```
@@ -30,16 +32,24 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod changes;
 mod counters;
 mod discovery;
 mod driver;
+mod links;
 mod problem;
-
 mod sweep;
+mod trace;
 
-pub use counters::{CounterSweep, Reading, Readings};
+pub use changes::{Change, Changes};
+pub use counters::{Baseline, CounterFilter, CounterSweep, FilterError, Reading, Readings, Rises};
 pub use discovery::{Discovered, Discovery};
 pub use driver::run;
+pub use links::{Links, Listed};
 pub use mad_topology as topology;
 pub use problem::{Failure, Place, Problem, Problems};
 pub use sweep::{Progress, Request, Sweep, Token};
+pub use trace::{Ending, Hop, Route, trace};
+
+/// The version of the JSON and of the metrics.
+const VERSION: u32 = 1;

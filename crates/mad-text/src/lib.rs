@@ -70,6 +70,11 @@ impl<'a> Text<'a> {
         Ok(Self(text))
     }
 
+    /// The whole text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// Each line with its number, from 1. A line ends with CR, or with LF after any number of CRs.
     pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
         (1..).zip(self.0.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')))

@@ -5,7 +5,7 @@ use mad_wire::{Guid, Oui, Text};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use crate::{Node, PortRef, Topology};
+use crate::{Name, Node, PortRef, Topology};
 
 const VERSION: u32 = 1;
 
@@ -13,7 +13,7 @@ const VERSION: u32 = 1;
 ///
 /// | Object | Keys |
 /// |---|---|
-/// | node | `kind` (`switch`, `adapter` or `router`), `guid`, `description`, `system_image_guid`, `vendor_id`, `device_id`, `port_count`, `enhanced_port0`, `ports` |
+/// | node | `kind` (`switch`, `adapter` or `router`), `guid`, `description`, `name`, `system_image_guid`, `vendor_id`, `device_id`, `port_count`, `enhanced_port0`, `ports` |
 /// | port | `number`, `guid`, `lid`, `lmc`, `width` (such as `4x`), `speed` (such as `EDR`), `peer` |
 /// | `origin`, `peer` | `node_guid`, `port` |
 ///
@@ -33,7 +33,7 @@ struct Nodes<'a>(&'a Topology);
 
 impl Serialize for Nodes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.sorted().into_iter().map(|node| self.0.json_node(node)))
+        serializer.collect_seq(self.0.sorted().into_iter().map(|(_, node)| self.0.json_node(node)))
     }
 }
 
@@ -42,6 +42,7 @@ struct JsonNode<'a> {
     kind: &'static str,
     guid: Guid,
     description: &'a Text<64>,
+    name: &'a Option<Name>,
     system_image_guid: Guid,
     vendor_id: Oui,
     device_id: u16,
@@ -77,6 +78,7 @@ impl Topology {
             kind: node.kind().name(),
             guid: node.guid(),
             description: &node.description,
+            name: &node.name,
             system_image_guid: node.system_image_guid,
             vendor_id: node.vendor_id,
             device_id: node.device_id,

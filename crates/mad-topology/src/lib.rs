@@ -28,11 +28,16 @@
 mod dot;
 mod fat_tree;
 mod json;
+mod link;
+mod names;
 mod node;
 mod read;
 mod topology;
 mod write;
 
+pub use dot::Dot;
+pub use link::{Link, LinkRate};
+pub use names::{Name, NameMap};
 pub use node::{Node, NodeId, NodeKind, Port, PortRef};
 pub use read::ReadError;
 pub use topology::{BuildError, Topology};

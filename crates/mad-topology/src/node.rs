@@ -5,6 +5,9 @@ use std::num::NonZeroU32;
 use mad_wire::smp::{LinkSpeed, LinkWidth, NodeType};
 use mad_wire::{Guid, Lid, Oui, Text};
 
+use crate::Name;
+use crate::link::Status;
+
 /// A node's place in one [`Topology`](crate::Topology).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(NonZeroU32);
@@ -51,7 +54,8 @@ impl NodeKind {
         [Self::Switch, Self::Adapter, Self::Router].into_iter().find(|&kind| code == kind.into())
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    /// `switch`, `adapter` or `router`.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Switch => "switch",
             Self::Adapter => "adapter",
@@ -85,6 +89,8 @@ pub struct Node {
     pub device_id: u16,
     /// What the node calls itself. It can be any bytes.
     pub description: Text<64>,
+    /// What the operator calls it. Text for people shows that in place of the description.
+    pub name: Option<Name>,
     /// Whether a switch's port 0 can do all that an adapter's port can.
     pub enhanced_port0: bool,
 }
@@ -99,6 +105,7 @@ impl Node {
             vendor_id: Oui::default(),
             device_id: 0,
             description: Text([0; 64]),
+            name: None,
             enhanced_port0: false,
         }
     }
@@ -161,6 +168,7 @@ pub struct Port {
     /// The link's speed as this end tells it, if known. Only some devices tell FDR10 from QDR.
     pub speed: Option<LinkSpeed>,
     pub(crate) peer: Option<PortRef>,
+    pub(crate) status: Option<Status>,
 }
 
 impl Port {

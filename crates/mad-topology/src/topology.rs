@@ -13,7 +13,7 @@ use crate::{Node, NodeId, NodeKind, Port, PortRef};
 /// node or port; [`Node::port`] does not.
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
-    nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
     by_guid: HashMap<Guid, NodeId>,
     port_count: usize,
     origin: Option<PortRef>,
@@ -135,15 +135,15 @@ impl Topology {
         self.nodes.iter().position(matches).map(NodeId::new)
     }
 
-    /// Switches, adapters, then routers, each by GUID: one fabric always gives the same output.
-    pub(crate) fn sorted(&self) -> Vec<&Node> {
-        let mut nodes: Vec<_> = self.nodes.iter().collect();
-        nodes.sort_unstable_by_key(|node| (node.kind(), node.guid()));
+    /// Switches, adapters, then routers, each by GUID: one fabric always gives the same order.
+    pub fn sorted(&self) -> Vec<(NodeId, &Node)> {
+        let mut nodes: Vec<_> = self.nodes().collect();
+        nodes.sort_unstable_by_key(|(_, node)| (node.kind(), node.guid()));
         nodes
     }
 
-    /// The port that holds the address of `port`.
-    pub(crate) fn end_port(&self, port: PortRef) -> PortRef {
+    /// The port that holds the address of `port`: port 0 on a switch, else itself.
+    pub fn end_port(&self, port: PortRef) -> PortRef {
         if self[port.node].is_switch() { port.node.port(0) } else { port }
     }
 }

@@ -1,6 +1,6 @@
 //! Topology files, as tools print them and as people save and mistype them.
 
-use mad_topology::{NodeKind, Topology};
+use mad_topology::{NameMap, NodeKind, Topology};
 use mad_wire::smp::{LinkSpeed, LinkWidth};
 use mad_wire::{Guid, Lid};
 use proptest::prelude::*;
@@ -138,7 +138,9 @@ fn a_bad_file_gets_its_line_and_cause() {
         ("caguid=0xg", 3, "a GUID"),
         ("devid=0x10000", 3, "up to 4 hex digits"),
         ("include \"other\"", 3, "not supported"),
-        ("\x1b[2J", 3, r#"found "\u{1b}[2J""#),
+        ("\x1bCa 1 \"i\"", 3, r#"found "\u{1b}Ca 1"#),
+        ("1] \"S-0002c903007b78b0\"[1]", 3, "expected a Switch, Ca, Rt or [port] line"),
+        ("cguid=0x5", 3, "expected a Switch, Ca, Rt or [port] line"),
     ] {
         let error = Topology::parse(format!("{nodes}{rest}")).unwrap_err();
         assert_eq!(error.line(), Some(line), "{error}");
@@ -148,6 +150,40 @@ fn a_bad_file_gets_its_line_and_cause() {
         [("# only", "no Switch"), ("C\0a\0", "UTF-16"), ("{", "JSON"), ("[1] \"s\"", "before any")]
     {
         assert!(Topology::parse(file).unwrap_err().to_string().contains(cause), "{file}");
+    }
+}
+
+#[test]
+fn messages_among_the_records_are_passed_over() {
+    for message in [
+        "ibwarn: [77] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; 0,3)",
+        "DR path slid 0; dlid 0; 0,1 -> new Channel Adapter {0000000000100000} portnum 1 \"a\"",
+        "src/query_smp.c:197; umad (DR path slid 0; dlid 0; 0,1 Attr 0x11:0) bad status 110",
+        "[root@head ~]# ibnetdiscover",
+        "$ sudo ibnetdiscover | tee fabric.topo",
+    ] {
+        let noisy = format!("{message}\n{}", PRINTED.replace('\n', &format!("\n{message}\n")));
+        assert_eq!(rewritten(noisy), rewritten(PRINTED));
+    }
+}
+
+#[test]
+fn a_name_map_is_read_as_people_write_it() {
+    let name =
+        |file: &str| NameMap::parse(file).map(|map| map.get(Guid(0xab)).unwrap().to_string());
+    for file in [
+        "0x00000000000000ab \"leaf 1\"",
+        "\u{feff}# ours\r\n\r\n  0XAB\t\"leaf 1\"  # top\r\n0xab \"second\"",
+        "ab leaf 1 # without quotes",
+        "\"0xab\",\"leaf 1\"",
+    ] {
+        assert_eq!(name(file).unwrap(), "leaf 1");
+    }
+    assert_eq!(name("ab \"\x1b[2J\"").unwrap(), "\\u{1b}[2J");
+    for (file, cause) in
+        [("leaf 0xab", "a node GUID"), ("0xab", "a name of"), ("ab \"a", "closing")]
+    {
+        assert!(name(file).unwrap_err().to_string().contains(cause), "{file}");
     }
 }
 

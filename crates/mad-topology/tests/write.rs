@@ -39,7 +39,7 @@ fn json_has_a_version_and_fixed_keys() {
                "width": null, "speed": null, "peer": peer})
     };
     let switch = json!({
-        "kind": "switch", "guid": "0x000000000000000b", "description": "x",
+        "kind": "switch", "guid": "0x000000000000000b", "description": "x", "name": null,
         "system_image_guid": zero, "vendor_id": 0, "device_id": 0, "port_count": 4,
         "enhanced_port0": false,
         "ports": [port(0, json!(null)), port(3, json!({"node_guid": "0x000000000000000a", "port": 2}))],

@@ -10,6 +10,8 @@ use crate::output;
 pub(crate) const BAD_USAGE: u8 = 2;
 /// There is a result, but it has gaps.
 pub(crate) const PARTIAL: u8 = 3;
+/// `--check` found something.
+pub(crate) const FINDINGS: u8 = 4;
 /// What a shell gives for a program that SIGINT has ended.
 pub(crate) const INTERRUPTED: i32 = 130;
 

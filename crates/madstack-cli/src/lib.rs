@@ -26,8 +26,8 @@ use std::process::ExitCode;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    claim, connections, counters, daemon, decode, demo, discover, doctor, listen, ping, ports,
-    query, run, selftest, stats,
+    claim, connections, counters, daemon, decode, demo, discover, doctor, links, listen, ping,
+    ports, query, run, selftest, stats, trace,
 };
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -77,6 +77,8 @@ enum Command {
     Selftest(selftest::Args),
     Query(query::Args),
     Discover(discover::Args),
+    Links(links::Args),
+    Trace(trace::Args),
     Counters(counters::Args),
 }
 
@@ -108,6 +110,8 @@ pub fn main() -> ExitCode {
         Command::Connections(args) => connections::run(&args),
         Command::Query(args) => query::run(&args),
         Command::Discover(args) => discover::run(&args),
+        Command::Links(args) => links::run(&args),
+        Command::Trace(args) => trace::run(&args),
         Command::Counters(args) => counters::run(&args),
     };
     capture::finish();

@@ -25,7 +25,7 @@ pub(crate) fn json(object: &impl Serialize) -> Result<()> {
         #[serde(flatten)]
         object: T,
     }
-    text(serde_json::to_string(&Versioned { version: JSON_VERSION, object })?)
+    versioned_json(&Versioned { version: JSON_VERSION, object })
 }
 
 /// Prints a result that ends its own lines.
@@ -36,9 +36,32 @@ pub(crate) fn lines(result: impl Display) -> Result<()> {
 /// Prints an object that has a `version` of its own on one line, without holding its text.
 pub(crate) fn versioned_json(object: &impl Serialize) -> Result<()> {
     stream(|out| {
-        serde_json::to_writer(&mut *out, object)?;
+        write_json(&mut *out, object)?;
         writeln!(out)
     })
+}
+
+/// Writes JSON in printable ASCII alone. JSON itself allows DEL, the C1 controls and the marks that
+/// reorder text, and with those a peer or a user could steer a terminal.
+pub(crate) fn write_json(out: impl Write, value: &impl Serialize) -> io::Result<()> {
+    struct Ascii;
+
+    impl serde_json::ser::Formatter for Ascii {
+        fn write_string_fragment<W>(&mut self, out: &mut W, text: &str) -> io::Result<()>
+        where
+            W: Write + ?Sized,
+        {
+            if text.bytes().all(|byte| byte < 0x7f) {
+                return out.write_all(text.as_bytes());
+            }
+            text.encode_utf16().try_for_each(|unit| match unit {
+                ..0x7f => out.write_all(&[unit as u8]),
+                _ => write!(out, "\\u{unit:04x}"),
+            })
+        }
+    }
+
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, Ascii))?)
 }
 
 fn stream(write: impl FnOnce(&mut BufWriter<io::StdoutLock<'_>>) -> io::Result<()>) -> Result<()> {

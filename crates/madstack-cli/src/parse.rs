@@ -1,5 +1,6 @@
 //! Values as people type them, on the command line and in the daemon's configuration.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use madstack::wire::{Class, MKey, SmKey};
@@ -23,6 +24,11 @@ pub(crate) fn port_choice(text: &str) -> Result<PortChoice, &'static str> {
     let port = port.map(port_number).transpose().ok().filter(|_| is_name);
     let port = port.ok_or("expected names or node GUIDs, as in [\"mlx5_0\", \"mlx5_1/1\"]")?;
     Ok(PortChoice::new(Some(device.trim().into()), port))
+}
+
+pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.trim().to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse();
+    address.or(Err("expected an IP address and a port, such as 127.0.0.1:9464 or [::]:9464"))
 }
 
 pub(crate) fn m_key(text: &str) -> Result<MKey, &'static str> {

@@ -1,16 +1,18 @@
-//! What `discover` and `counters` share: their options, their progress and their ending.
+//! What the commands that sweep a fabric share: their options, their progress and their ending.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
 use mad_fabric::{Discovered, Discovery, Problems, Progress, Sweep};
+use mad_topology::{NameMap, Topology};
 use madstack::{Client, Config, Limits, PortChoice, Stack};
 use parking_lot::Mutex;
 
 use crate::capture::CaptureOptions;
-use crate::options::{PortOptions, RequestOptions};
-use crate::{exit, output, progress};
+use crate::options::{NamesOption, PortOptions, RequestOptions};
+use crate::{exit, input, output, progress};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct SweepOptions {
@@ -19,6 +21,9 @@ pub(crate) struct SweepOptions {
     #[arg(value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=Limits::MAX_WINDOW as i64))]
     window: u8,
+
+    #[command(flatten)]
+    pub(crate) names: NamesOption,
 
     #[command(flatten)]
     requests: RequestOptions,
@@ -43,8 +48,17 @@ impl SweepOptions {
     }
 }
 
-pub(crate) fn discover(client: &Client) -> Result<Discovered> {
-    run(client, Discovery::new(), "{spinner} discovering: {human_pos} nodes, {elapsed}")
+pub(crate) fn discover(client: &Client, names: &NameMap) -> Result<Discovered> {
+    let template = "{spinner} discovering: {human_pos} nodes, {elapsed}";
+    let mut found = run(client, Discovery::new(), template)?;
+    found.name_nodes(names);
+    Ok(found)
+}
+
+pub(crate) fn read_topology(file: &Path, names: &NameMap) -> Result<Topology> {
+    let mut topology = input::parse_file(file, Topology::MAX_FILE_SIZE, |it| Topology::parse(it))?;
+    topology.name_nodes(names);
+    Ok(topology)
 }
 
 /// Runs a sweep. If standard error is a terminal, it shows a line made from indicatif's `template`.
@@ -68,23 +82,47 @@ where
     Ok(progress::wait(mad_fabric::run(client, sweep, watch), draw)?)
 }
 
-/// Lists the problems, and gives the exit status. They matter even if `printed` found no reader.
-pub(crate) fn conclude(
-    printed: Result<()>,
-    problems: &Problems,
-    has_results: bool,
-) -> Result<ExitCode> {
+/// What a sweep came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Nothing,
+    Results,
+    /// There are results, and `--check` has found something in them.
+    Findings,
+}
+
+impl Outcome {
+    pub(crate) fn new(has_results: bool, has_findings: bool) -> Self {
+        match (has_results, has_findings) {
+            (false, _) => Self::Nothing,
+            (true, false) => Self::Results,
+            (true, true) => Self::Findings,
+        }
+    }
+}
+
+pub(crate) fn list_problems(problems: &Problems) {
     problems.iter().for_each(output::note);
     if problems.omitted() > 0 {
         output::note(format_args!("{} more problems are not listed", problems.omitted()));
     }
+}
+
+/// Lists the problems, and gives the exit status. They matter even if `printed` found no reader.
+pub(crate) fn conclude(
+    printed: Result<()>,
+    problems: &Problems,
+    outcome: Outcome,
+) -> Result<ExitCode> {
+    list_problems(problems);
     output::even_if_unread(printed)?;
-    Ok(match (problems.leave_gap(), has_results) {
+    if problems.leave_gap() && outcome != Outcome::Nothing {
+        output::note("the result is partial");
+    }
+    Ok(match (problems.leave_gap(), outcome) {
+        (_, Outcome::Findings) => exit::FINDINGS.into(),
         (false, _) => ExitCode::SUCCESS,
-        (true, true) => {
-            output::note("the result is partial");
-            exit::PARTIAL.into()
-        }
-        (true, false) => ExitCode::FAILURE,
+        (true, Outcome::Results) => exit::PARTIAL.into(),
+        (true, Outcome::Nothing) => ExitCode::FAILURE,
     })
 }

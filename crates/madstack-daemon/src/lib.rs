@@ -47,5 +47,5 @@ pub mod stepped;
 pub use daemon::{Daemon, Monitor};
 pub use error::Error;
 #[doc(hidden)]
-pub use publish::prometheus;
+pub use publish::{Server as MetricsServer, prometheus};
 pub use settings::{Quotas, Settings};

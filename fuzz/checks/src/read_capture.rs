@@ -105,7 +105,7 @@ fn check(file: &[u8]) {
         assert!(piped.0 == frames && piped.1 == fault, "a pipe gives {piped:?}, not {fault:?}");
         let (before, _) = read(&file[..chance % file.len().max(1)]);
         // What is left of a hex dump, or of a file's signature, can be another hex dump.
-        let is_dump = matches!(before[..], [Frame { time: None, .. }]);
+        let is_dump = matches!(before[..], [Frame { time: None, .. }, ..]);
         assert!(is_dump || frames.is_empty() || frames.starts_with(&before));
     }
 
@@ -138,7 +138,11 @@ fn check_views(file: &[u8], mads: usize) {
 /// No text column, whatever it looks like, changes what is read.
 fn check_dumps(bytes: &[u8]) {
     let Some(mut mad) = Mad::from_bytes(bytes) else { return };
-    mad.header.set_base_version(1);
+    let class = mad.header.class().0.max(1);
+    mad.header.set_base_version(1).set_class(mad_wire::Class(class));
+    let mut bytes = *mad.as_bytes();
+    bytes[18..20].fill(0);
+    let mad = Mad::from_bytes(&bytes).unwrap();
     let (mut wireshark, mut array) = (String::new(), String::from("char mad[] = {\n"));
     for (row, bytes) in mad.as_bytes().chunks(16).enumerate() {
         let hex: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();

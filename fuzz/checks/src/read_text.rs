@@ -1,10 +1,11 @@
-//! Any bytes as a topology, an address map, ipoib-cm's list of peers and `daemon.toml`.
+//! Any bytes as each text file that madstack reads, from a topology to `daemon.toml`.
 //!
 //! Each reader gives the same result however the text was saved, an error is one short and clean
 //! line, and what is printed of a file reads back as itself.
 
 use mad_engine::AddressMap;
-use mad_topology::Topology;
+use mad_fabric::{Baseline, CounterFilter};
+use mad_topology::{NameMap, Topology};
 use madstack_cli::print_config;
 
 use crate::neighbours::Neighbours;
@@ -13,7 +14,7 @@ type Reader = fn(&[u8]) -> Result<String, String>;
 
 /// Panics if a property does not hold.
 pub fn run(file: &[u8]) {
-    for read in [topology as Reader, address_map, peers, config] {
+    for read in [topology as Reader, address_map, peers, config, names, thresholds] {
         let result = read(file);
         match &result {
             Ok(printed) => assert_eq!(read(printed.as_bytes()), result, "{printed}"),
@@ -63,4 +64,17 @@ fn peers(file: &[u8]) -> Result<String, String> {
 
 fn config(file: &[u8]) -> Result<String, String> {
     print_config(file).map_err(|error| format!("{error:#}"))
+}
+
+/// These have no printed form, and the empty file is a valid one of each.
+fn names(file: &[u8]) -> Result<String, String> {
+    NameMap::parse(file).map(|_| String::new()).map_err(|error| error.to_string())
+}
+
+fn thresholds(file: &[u8]) -> Result<String, String> {
+    if let Err(error) = Baseline::parse(file) {
+        assert!(!error.to_string().contains(char::is_control), "{error}");
+    }
+    let read = CounterFilter::default().read_thresholds(file);
+    read.map(|()| String::new()).map_err(|error| error.to_string())
 }

@@ -18,3 +18,27 @@ fn a_discovery_is_captured_with_an_answer_to_each_question() {
     let answers = tshark::count(&file, &format!("{on_qp0} && infiniband.mad.method == 0x81"));
     assert!(mads > 200 && 2 * answers.unwrap() == mads, "{mads}");
 }
+
+#[test]
+fn the_log_of_smpquery_is_decoded_and_the_data_of_smpdump_is_not() {
+    let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
+    let host = sim.on("host-0-0-0");
+    host.run_opensm_once();
+    let decode = |command: &str| {
+        host.run("sh", &["-c", &format!("{command} >text 2>&1")]);
+        crate::discover::madstack(host, &["decode", "text"])
+    };
+    for (command, attribute) in [
+        ("smpquery -dd nodeinfo 1", "NodeInfo"),
+        ("smpquery -dd -D portinfo 0,1 2", "PortInfo"),
+        ("perfquery -dd 1 1", "PortCounters"),
+    ] {
+        let (status, text, complaints) = decode(command);
+        let has = |method: &str| text.contains(&format!("{method}({attribute})"));
+        assert!(status == Some(0) && has("Get") && has("GetResp"), "{command}: {text}{complaints}");
+    }
+    for command in ["smpdump 1 0x11", "smpdump 2 0x11", "smpdump -D 0,1 0x11 | head -4 | cat"] {
+        let (status, text, complaints) = decode(command);
+        assert!(status == Some(1) && complaints.contains("smpdump"), "{text}{complaints}");
+    }
+}

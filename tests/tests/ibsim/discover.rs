@@ -94,14 +94,15 @@ fn a_duplicate_guid_and_a_loop_are_reported() {
 
 #[test]
 fn descriptions_stay_text_in_json_and_for_graphviz() {
-    let sim = Ibsim::start(ODD.replace("a\ttab", "a\x1b[2Jb"));
+    let sim = Ibsim::start(ODD.replace("a\ttab", "a\x1b[2J\x7f\u{9b}\u{202e}b"));
     let print = |flag| sim.on("host").run(program("madstack"), &["discover", flag]);
     let (json, dot) = (print("--json"), print("--dot"));
-    assert!(!json.contains('\x1b') && !dot.contains('\x1b'));
+    assert!(json.trim_end().bytes().all(|byte| matches!(byte, 32..127)));
+    assert!(!dot.contains(['\x1b', '\x7f', '\u{9b}', '\u{202e}']));
 
     let json: Value = serde_json::from_str(&json).unwrap();
     let nodes = json["nodes"].as_array().unwrap();
-    for description in ["a\x1b[2Jb", "nœud 节点", "say \"hi\" and \"bye"] {
+    for description in ["a\x1b[2J\x7f\u{9b}\u{202e}b", "nœud 节点", "say \"hi\" and \"bye"] {
         assert!(nodes.iter().any(|node| node["description"] == description), "{description}");
     }
     assert!(dot.contains(r#"label="say \"hi\" and \"bye\n0x"#), "{dot}");

@@ -29,14 +29,23 @@ fn the_keys_and_metrics_are_as_they_were() {
     }
     add("selftest", "");
     add("counters", "");
+    let save = |name: &str, args: &[&str]| {
+        std::fs::write(sim.dir().join(name), madstack(host, args).1).unwrap();
+    };
+    save("before.topo", &["discover"]);
+    save("before.json", &["counters", "--all", "--json"]);
 
     sim.console(r#"PerformanceSet "leaf-3-1"[1] PortCounters.SymbolErrorCounter=65535"#);
     let metrics = madstack(host, &["counters", "--all", "--prometheus"]).1;
     snapshot::assert_unchanged("tests/ibsim/snapshots/metrics.txt", &snapshot::metrics(&metrics));
+    add("counters --since before.json", "");
+    add("trace", &format!("host-0-0-0 {switch}"));
+    add("links", "");
     // One node gives no counters, and one does not say who it is.
     sim.console(r#"Error "host-2-0-0"[1] 100 18"#);
     sim.console(r#"Error "host-2-1-0"[1] 100 17"#);
     add("counters", "--errors --timeout 200ms");
     add("discover", "--timeout 200ms");
+    add("discover --diff before.topo", "--timeout 200ms");
     snapshot::assert_unchanged("tests/ibsim/snapshots/json.txt", &keys.text());
 }

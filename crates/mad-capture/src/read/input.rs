@@ -36,8 +36,10 @@ impl<'a> Input<'a> {
     fn fill(&mut self, count: usize) -> io::Result<()> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
-        self.buffer.resize(self.buffer.len().max(count), 0);
         while self.end < count {
+            if self.end == self.buffer.len() {
+                self.buffer.resize(count.min(2 * self.end), 0);
+            }
             match self.source.read(&mut self.buffer[self.end..]) {
                 Ok(0) => break,
                 Ok(read) => self.end += read,

@@ -33,7 +33,7 @@ pub enum Error {
     )]
     UnknownFormat,
 
-    #[error("it is text, but no hex dump of one MAD: {0}")]
+    #[error("it is text, but no hex dump of MADs: {0}")]
     BadDump(String),
 
     #[error("it is cut short in the record at byte {offset}, after frame {frames}")]
@@ -45,7 +45,7 @@ pub enum Error {
     Damaged { offset: u64, frames: u64, cause: &'static str },
 }
 
-/// The frames of a pcap, pcapng or ERF stream, with or without gzip. A hex dump is one frame.
+/// The frames of a pcap, pcapng or ERF stream, with or without gzip. Each hex dump in a text is a frame.
 ///
 /// It holds one record at a time, and refuses one over 16 MiB. An error is its last item.
 pub struct Reader<'a> {
@@ -56,7 +56,7 @@ pub struct Reader<'a> {
 
 enum State {
     Records(Format),
-    Dump(Box<Packet>),
+    Dumps(std::vec::IntoIter<Packet>),
     Ended,
 }
 
@@ -79,14 +79,14 @@ impl<'a> Reader<'a> {
             (_, [0xfd, b'7', b'z', b'X', ..]) => return Err(Error::Compressed("xz")),
             (_, [0x04, 0x22, 0x4d, 0x18, ..]) => return Err(Error::Compressed("lz4")),
             (_, [b'B', b'Z', b'h', ..]) => return Err(Error::Compressed("bzip2")),
-            _ => State::Dump(Box::new(hex::read(input.peek(hex::LIMIT + 1)?)?)),
+            _ => State::Dumps(hex::read(input.peek(hex::LIMIT + 1)?)?.into_iter()),
         };
         Ok(Self { input, state, frames: 0 })
     }
 
-    /// Whether the one frame that is still to come is from a hex dump.
+    /// Whether the frames that are still to come are from hex dumps.
     pub fn is_hex_dump(&self) -> bool {
-        matches!(self.state, State::Dump(_))
+        matches!(self.state, State::Dumps(_))
     }
 
     /// Whether all that has come is used up, so that the next frame may take a while.
@@ -108,8 +108,10 @@ impl Iterator for Reader<'_> {
                 Ok(None) => None,
                 Err(fault) => Some(Err(fault.at(self.input.offset(), self.frames))),
             },
-            State::Dump(packet) => {
-                Some(Ok(Frame { number: 1, time: None, content: Content::Mad(**packet) }))
+            State::Dumps(packets) => {
+                self.frames += 1;
+                let content = Content::Mad(packets.next()?);
+                return Some(Ok(Frame { number: self.frames, time: None, content }));
             }
             State::Ended => None,
         };

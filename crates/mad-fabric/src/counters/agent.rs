@@ -1,8 +1,9 @@
 //! The questions for one LID, in order: what its performance agent can do, who the node is, and
-//! then each port's counters.
+//! then each port's link and counters.
 
+use mad_topology::Port;
 use mad_wire::pma::{ALL_PORTS, Capabilities, ClassPortInfo, PortCounters, PortCountersExtended};
-use mad_wire::smp::{NodeDescription, NodeInfo, NodeType};
+use mad_wire::smp::{NodeDescription, NodeInfo, NodeType, PortInfo};
 use mad_wire::{Attribute, AttributeId, Layout, Lid, Mad, Method, Status};
 
 use super::{MAX_SILENCES, Reading};
@@ -25,6 +26,9 @@ pub(super) enum PmaQuery {
     Class,
     Node,
     Description,
+    /// The PortInfo of the port that has the LID, whose capabilities say how to read a speed.
+    EndPort,
+    Link(usize),
     /// The sum of all ports, in the attribute that has the error counters.
     Sum {
         is_extended: bool,
@@ -39,6 +43,7 @@ impl PmaQuery {
             Self::Class => (<ClassPortInfo as Attribute>::ID, ClassPortInfo::NAME),
             Self::Node => (NodeInfo::ID, NodeInfo::NAME),
             Self::Description => (NodeDescription::ID, NodeDescription::NAME),
+            Self::EndPort | Self::Link(_) => (PortInfo::ID, PortInfo::NAME),
             Self::Basic(_) | Self::Sum { is_extended: false } => {
                 (PortCounters::ID, PortCounters::NAME)
             }
@@ -67,6 +72,10 @@ pub(super) struct Agent {
     pub(super) tries_sum: bool,
     /// Whether it showed none.
     pub(super) is_clean: bool,
+    pub(super) reads_links: bool,
+    /// False once the one port to read is known to be the end port.
+    asks_each_link: bool,
+    end_port: Option<Box<PortInfo>>,
     capabilities: Capabilities,
     next: Option<PmaQuery>,
     in_flight: usize,
@@ -82,6 +91,9 @@ impl Agent {
             ports,
             tries_sum: false,
             is_clean: false,
+            reads_links: false,
+            asks_each_link: true,
+            end_port: None,
             capabilities: Capabilities::default(),
             next: Some(PmaQuery::Class),
             in_flight: 0,
@@ -117,6 +129,9 @@ impl Agent {
     }
 
     fn first_port(&self) -> Option<PmaQuery> {
+        if self.reads_links && !self.ports.is_empty() {
+            return Some(PmaQuery::EndPort);
+        }
         let needs_basic = Reading::needs_basic(self.capabilities);
         let has_sum = self.capabilities.contains(Capabilities::ALL_PORT_SELECT);
         if self.tries_sum && has_sum && self.ports.len() > 1 {
@@ -132,6 +147,8 @@ impl Agent {
             PmaQuery::Class => ClassPortInfo::default().to_mad(Method::GET, 0),
             PmaQuery::Node => NodeInfo::new().to_mad(Method::GET, 0),
             PmaQuery::Description => NodeDescription::new().to_mad(Method::GET, 0),
+            PmaQuery::EndPort => PortInfo::new().to_mad(Method::GET, 0),
+            PmaQuery::Link(index) => PortInfo::new().to_mad(Method::GET, number(index).into()),
             PmaQuery::Sum { is_extended: false } => {
                 PortCounters::new().set_port_select(ALL_PORTS).to_mad(Method::GET, 0)
             }
@@ -179,6 +196,14 @@ impl Agent {
                 self.next = self.first_port();
             }
             (PmaQuery::Node | PmaQuery::Description, Err(_)) => self.next = self.first_port(),
+            (PmaQuery::EndPort | PmaQuery::Link(_), Ok(mad)) => {
+                self.next = self.take_link(question, mad.attribute());
+            }
+            (PmaQuery::EndPort | PmaQuery::Link(_), Err(failure)) => {
+                self.report(question, failure, problems);
+                self.reads_links = false;
+                self.next = self.first_port();
+            }
             // A sum that fails says nothing, so the ports are read then too.
             (PmaQuery::Sum { is_extended }, answer) => {
                 let mut sum = Reading::new(self.lid, ALL_PORTS);
@@ -213,9 +238,25 @@ impl Agent {
         }
     }
 
+    fn take_link(&mut self, question: PmaQuery, info: &PortInfo) -> Option<PmaQuery> {
+        let end_port = self.end_port.get_or_insert_with(|| Box::new(*info));
+        let index = match question {
+            PmaQuery::Link(index) => index,
+            // An adapter has answered for its one port. A switch has answered for port 0.
+            _ if !self.asks_each_link => 0,
+            _ => return Some(PmaQuery::Link(0)),
+        };
+        self.ports[index].info.insert(Port::default()).take_info(info, end_port);
+        self.reads_links = index + 1 < self.ports.len();
+        if self.reads_links { Some(PmaQuery::Link(index + 1)) } else { self.first_port() }
+    }
+
     fn take_node(&mut self, info: &NodeInfo) -> Result<Option<PmaQuery>, Box<Problem>> {
         let (lid, found_guid, port_count) = (self.lid, info.node_guid(), info.num_ports());
         let is_switch = info.node_type() == NodeType::SWITCH;
+        // An adapter's port with another LID than this one is asked by number too.
+        self.asks_each_link =
+            is_switch || self.ports.iter().any(|it| it.port != info.local_port_num());
         if let (Identity::Saved, Some(place)) = (self.identity, self.place(0)) {
             if place.node_guid == found_guid && (is_switch || place.port == info.local_port_num()) {
                 return Ok(self.first_port());
@@ -241,7 +282,7 @@ impl Agent {
 
     fn report(&mut self, question: PmaQuery, failure: Failure, problems: &mut Problems) {
         let index = match question {
-            PmaQuery::Basic(index) | PmaQuery::Extended(index) => index,
+            PmaQuery::Basic(index) | PmaQuery::Extended(index) | PmaQuery::Link(index) => index,
             _ => 0,
         };
         if !std::mem::replace(&mut self.is_reported, true) {

@@ -2,18 +2,23 @@
 //! ports of a topology, and [`readings`] the results.
 
 mod agent;
+mod filter;
 mod plan;
 mod prometheus;
 mod readings;
+mod rises;
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
-use mad_topology::Topology;
+use mad_topology::{Link, PortRef, Topology};
 use mad_wire::{Lid, Mad};
 
 use crate::{Discovered, Failure, Problem, Problems, Progress, Request, Sweep, Token};
 use agent::{Agent, Identity, PmaQuery};
+pub use filter::{CounterFilter, FilterError};
 pub use readings::{Reading, Readings};
+pub use rises::{Baseline, Rises};
 
 /// After this many requests without a reply, an agent is asked nothing more.
 const MAX_SILENCES: u8 = 4;
@@ -34,6 +39,7 @@ pub struct CounterSweep {
     /// Failed checks of a saved LID since the last good one, if any has failed at all.
     unchecked: Option<u8>,
     wants_only_errors: bool,
+    filter: Arc<CounterFilter>,
     is_limited_member: bool,
 }
 
@@ -51,14 +57,39 @@ impl CounterSweep {
     /// router that has a cable. The discovery's problems become the sweep's.
     pub fn of_fabric(fabric: &Discovered) -> Self {
         let mut problems = fabric.problems.clone();
-        Self::new(plan::agents(&fabric.topology, Identity::Known, &mut problems), problems)
+        Self::new(
+            plan::agents(&fabric.topology, Identity::Known, |_| true, &mut problems),
+            problems,
+        )
     }
 
     /// Reads the same ports of a topology that may be out of date. One SMP to each LID checks
     /// that it has not moved, so that no port is shown with the counters of another.
     pub fn of_saved(topology: &Topology) -> Self {
         let mut problems = Problems::default();
-        Self::new(plan::agents(topology, Identity::Saved, &mut problems), problems)
+        Self::new(plan::agents(topology, Identity::Saved, |_| true, &mut problems), problems)
+    }
+
+    /// Reads some ports of a fabric that has just been discovered.
+    pub(crate) fn of_ports(topology: &Topology, ports: &[PortRef]) -> Self {
+        let (mut problems, is_wanted) = (Problems::default(), |port| ports.contains(&port));
+        Self::new(plan::agents(topology, Identity::Known, is_wanted, &mut problems), problems)
+    }
+
+    /// Also reads each port's present [link](Reading::link), which takes one more SMP for each.
+    #[must_use]
+    pub fn with_links(mut self) -> Self {
+        for agent in &mut self.agents {
+            agent.reads_links = true;
+            agent.ports.iter_mut().for_each(|port| port.link = Link::default());
+        }
+        self
+    }
+
+    /// Shows only some counters, or gives them thresholds.
+    #[must_use]
+    pub fn with_filter(self, filter: CounterFilter) -> Self {
+        Self { filter: Arc::new(filter), ..self }
     }
 
     /// Reports only the ports that have [errors](Reading::errors) or were not read in full.
@@ -66,8 +97,7 @@ impl CounterSweep {
     /// A switch that can sum its ports is asked for that, and for each port only if the sum has an
     /// error. That takes far fewer requests on a healthy fabric.
     #[must_use]
-    pub fn only_errors(mut self) -> Self {
-        self.agents.iter_mut().for_each(|agent| agent.tries_sum = true);
+    pub fn only_errors(self) -> Self {
         Self { wants_only_errors: true, ..self }
     }
 
@@ -84,6 +114,7 @@ impl CounterSweep {
             agents_done,
             unchecked: None,
             wants_only_errors: false,
+            filter: Arc::default(),
             is_limited_member: false,
         }
     }
@@ -107,6 +138,9 @@ impl CounterSweep {
                 }
             };
         }
+        if question == PmaQuery::Class {
+            agent.tries_sum = self.wants_only_errors && self.filter.counts_only_faults();
+        }
         let turns = agent.take(question, answer, &mut self.problems);
         self.turns.extend(std::iter::repeat_n(index, turns));
         self.agents_done += usize::from(agent.is_done());
@@ -122,7 +156,7 @@ impl Sweep for CounterSweep {
             let agent = &mut self.agents[index];
             // Where M_Keys guard every node, each check would wait out its timeout.
             if agent.identity == Identity::Saved && self.unchecked >= Some(MAX_SILENCES) {
-                agent.identity = Identity::Known;
+                (agent.identity, agent.reads_links) = (Identity::Known, false);
             }
             let Some(question) = agent.ask() else { continue };
             let token = Token(self.requests);
@@ -159,11 +193,33 @@ impl Sweep for CounterSweep {
         }
         let all: usize = self.agents.iter().map(|agent| agent.ports.len()).sum();
         let unclean = self.agents.into_iter().filter(|agent| !agent.is_clean);
-        let is_wanted = |port: &Reading| {
-            !self.wants_only_errors || !port.is_complete() || port.errors().next().is_some()
-        };
-        let ports: Vec<_> = unclean.flat_map(|agent| agent.ports).filter(is_wanted).collect();
+        let mut ports: Vec<_> = unclean.flat_map(|agent| agent.ports).collect();
+        ports.iter_mut().for_each(|port| port.filter = Arc::clone(&self.filter));
+        join_links(&mut ports);
+        if self.wants_only_errors {
+            ports.retain(|port| !port.is_complete() || port.errors().next().is_some());
+        }
         let clean_ports = self.wants_only_errors.then_some(all - ports.len());
-        Readings { ports, clean_ports, problems: self.problems }
+        Readings { ports, clean_ports, problems: self.problems, time: None, filter: self.filter }
+    }
+}
+
+/// Works out each link from the PortInfo that its two ends gave.
+fn join_links(ports: &mut [Reading]) {
+    let infos = ports.iter().filter_map(|it| Some(((it.node_guid?, it.port), it.info.clone()?)));
+    let infos: HashMap<_, _> = infos.collect();
+    for port in ports {
+        let far = port.peer.as_ref().and_then(|peer| infos.get(&(peer.node_guid, peer.port)));
+        let is_lost = match &port.info {
+            Some(near) => {
+                port.link = Link::between(near, far);
+                port.link.is_down()
+            }
+            // An adapter without a link cannot be asked, but its switch can.
+            None => far.is_some_and(|far| Link::between(far, None).is_down()),
+        };
+        if is_lost {
+            port.former_peer = port.peer.take();
+        }
     }
 }

@@ -8,17 +8,17 @@ use super::Reading;
 use super::agent::{Agent, Identity};
 use crate::{Place, Problem, Problems};
 
-/// One agent for each address, in the order of a topology file.
+/// One agent for each address that has a port which `is_wanted`, in the order of a topology file.
 pub(super) fn agents(
     topology: &Topology,
     identity: Identity,
+    is_wanted: impl Fn(PortRef) -> bool,
     problems: &mut Problems,
 ) -> Vec<Agent> {
-    let mut nodes: Vec<_> = topology.nodes().collect();
-    nodes.sort_unstable_by_key(|(_, node)| (node.kind(), node.guid()));
     let (mut agents, mut owners) = (Vec::<Agent>::new(), HashMap::new());
-    for own in nodes.into_iter().flat_map(|(id, _)| end_ports(topology, id)) {
-        let ports = readings(topology, own);
+    for own in topology.sorted().into_iter().flat_map(|(id, _)| end_ports(topology, id)) {
+        let mut ports = readings(topology, own);
+        ports.retain(|reading| is_wanted(own.node.port(reading.port)));
         if ports.is_empty() {
             continue;
         }
@@ -54,6 +54,8 @@ fn readings(topology: &Topology, own: PortRef) -> Vec<Reading> {
     let reading = |number| Reading {
         node_guid: Some(node.guid()),
         description: node.description,
+        name: node.name.clone(),
+        link: topology.link(own.node.port(number)),
         peer: topology[own.node.port(number)].peer().map(|peer| Place::of(topology, peer)),
         ..Reading::new(topology[own].lid, number)
     };

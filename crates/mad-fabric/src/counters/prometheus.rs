@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use mad_wire::pma::{Capabilities, Counter, PortCountersExtended};
+use mad_wire::pma::Counter;
 use madstack::stats::prometheus::{Family, Labels};
 
-use super::readings::VERSION;
+use super::filter::all_names;
 use super::{Reading, Readings};
+use crate::VERSION;
 
 /// The agents count data in units of this many bytes.
 const DATA_UNIT: u128 = 4;
@@ -38,12 +39,37 @@ impl Readings {
                     saturated.sample(&labels.with("counter", name), 1)?;
                 }
             }
-            // The extended attribute has a field for every counter.
-            PortCountersExtended::new()
-                .counters(Capabilities::default())
-                .try_for_each(|counter| write_counter(f, counter.name, &ports))
+            write_links(f, &ports)?;
+            let mut names = all_names().filter(|name| self.filter.shows(name));
+            names.try_for_each(|name| write_counter(f, name, &ports))
         })
     }
+}
+
+/// A figure that is not known has no sample.
+fn write_links(f: &mut Formatter<'_>, ports: &[(Labels, &Reading)]) -> fmt::Result {
+    let mut gauge = |name: &str, help: &str, value: fn(&Reading) -> Option<u64>| {
+        let mut family = Family::new(f, name, help)?;
+        // A switch's port 0 has no link.
+        let ports = ports.iter().filter(|(_, port)| port.port > 0);
+        let mut known = ports.filter_map(|(labels, port)| Some((labels, value(port)?)));
+        known.try_for_each(|(labels, value)| family.sample(labels, value))
+    };
+    gauge("port_state", "1 is Down, 2 Initialize, 3 Armed and 4 Active.", |port| {
+        Some(port.link.state?.0.into())
+    })?;
+    gauge("port_width_lanes", "The width of a link that is up.", |port| {
+        Some(port.link.rate.width?.lanes()?.into())
+    })?;
+    gauge("port_lane_speed_bytes_per_second", "The nominal speed of one lane.", |port| {
+        Some(u64::from(port.link.rate.speed?.mbps()) * 1_000_000 / 8)
+    })?;
+    gauge("port_degraded", "Whether the link runs below what both ends allow.", |port| {
+        port.link.state.map(|_| port.link.is_degraded().into())
+    })?;
+    gauge("port_cable_lost", "A port that had a link, and is down.", |port| {
+        port.former_peer.as_ref().map(|_| 1)
+    })
 }
 
 fn write_counter(f: &mut Formatter<'_>, name: &str, ports: &[(Labels, &Reading)]) -> fmt::Result {
@@ -68,8 +94,18 @@ fn labels(port: &Reading) -> Labels {
 }
 
 fn with_details(labels: &Labels, port: &Reading) -> Labels {
-    let labels = labels.with("lid", port.lid).with("description", port.description);
-    let Some(peer) = &port.peer else { return labels };
-    let labels = labels.with("peer_node_guid", peer.node_guid).with("peer_port", peer.port);
-    labels.with("peer_description", peer.description)
+    let mut labels = labels.with("lid", port.lid).with("description", port.description);
+    if let Some(name) = &port.name {
+        labels = labels.with("name", name);
+    }
+    for (role, peer) in [("peer", &port.peer), ("former_peer", &port.former_peer)] {
+        let Some(peer) = peer else { continue };
+        labels = labels.with(&format!("{role}_node_guid"), peer.node_guid);
+        labels = labels.with(&format!("{role}_port"), peer.port);
+        labels = labels.with(&format!("{role}_description"), peer.description);
+        if let Some(name) = &peer.name {
+            labels = labels.with(&format!("{role}_name"), name);
+        }
+    }
+    labels
 }

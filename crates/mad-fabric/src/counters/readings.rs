@@ -1,20 +1,25 @@
 //! The results of a counter sweep, as text and as JSON.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
+use mad_topology::{Link, Name, NameMap, Port};
 use mad_wire::pma::{Capabilities, Counter, PortCounters, PortCountersExtended};
 use mad_wire::{Guid, Lid, Text};
 use serde::{Serialize, Serializer};
 
-use crate::{Place, Problems};
+use super::CounterFilter;
+use super::filter::is_traffic;
+use crate::{Place, Problems, VERSION};
 
-/// The version of the JSON and of the metrics.
-pub(super) const VERSION: u32 = 1;
+static NO_FILTER: LazyLock<Arc<CounterFilter>> = LazyLock::new(Arc::default);
 
 /// The result of a [`CounterSweep`](crate::CounterSweep).
 ///
 /// `Display` lists the ports and leaves the problems to the caller. As JSON it has `version` (1),
-/// `ports`, `clean_ports` if there is such a count, and the keys of [`Problems`].
+/// `time`, `ports`, `filtered`, `clean_ports` if there is such a count, and the keys of [`Problems`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Readings {
@@ -25,6 +30,46 @@ pub struct Readings {
     pub clean_ports: Option<usize>,
     /// Why some did not answer.
     pub problems: Problems,
+    /// When they were read. A sweep has no clock, so it leaves this to its caller.
+    pub time: Option<SystemTime>,
+    pub(super) filter: Arc<CounterFilter>,
+}
+
+impl Readings {
+    /// Gives each node its name in `names`.
+    pub fn name_nodes(&mut self, names: &NameMap) {
+        for port in &mut self.ports {
+            port.name = port.node_guid.and_then(|guid| names.get(guid));
+            let peers = port.peer.iter_mut().chain(&mut port.former_peer);
+            peers.for_each(|peer| peer.name_node(names));
+        }
+        self.problems.places_mut().for_each(|place| place.name_node(names));
+    }
+
+    /// Gives each port that is down the far end that it had in `earlier`, as its
+    /// [`Reading::former_peer`]. A discovery alone cannot tell a lost cable from an unused port.
+    pub fn remember_cables(&mut self, earlier: &Self) {
+        let peers = earlier.ports.iter().filter_map(|port| {
+            Some(((port.node_guid, port.port), port.peer.as_ref().or(port.former_peer.as_ref())?))
+        });
+        let peers: HashMap<_, _> = peers.collect();
+        for port in self.ports.iter_mut().filter(|port| port.peer.is_none()) {
+            // A link that is up again leads to an unknown node until the next discovery.
+            let peer = peers.get(&(port.node_guid, port.port)).filter(|_| !port.is_up());
+            port.former_peer = port.former_peer.take().or(peer.map(|&peer| peer.clone()));
+        }
+    }
+
+    /// Whether any port gave its counters.
+    pub fn has_counters(&self) -> bool {
+        let has_some = |port: &Reading| port.basic.is_some() || port.extended.is_some();
+        self.clean_ports > Some(0) || self.ports.iter().any(has_some)
+    }
+
+    /// The time in seconds since 1970, to the millisecond.
+    pub(super) fn seconds(&self) -> Option<f64> {
+        Some(self.time?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis() as f64 / 1e3)
+    }
 }
 
 /// One port's counters.
@@ -35,12 +80,22 @@ pub struct Reading {
     pub node_guid: Option<Guid>,
     /// The node's description, or nothing.
     pub description: Text<64>,
+    /// The node's name, if a name map has one.
+    pub name: Option<Name>,
     /// The port's number.
     pub port: u8,
     /// The LID that serves it, or zero.
     pub lid: Lid,
     /// The far end of its cable, if the sweep had a topology.
     pub peer: Option<Place>,
+    /// Where its cable led, if the link is known to have gone down. It then has no `peer`.
+    pub former_peer: Option<Place>,
+    /// Its link. The state is known after a discovery, or if the sweep
+    /// [read it](crate::CounterSweep::with_links).
+    pub link: Link,
+    /// What its PortInfo said, if this sweep read that.
+    pub(super) info: Option<Port>,
+    pub(super) filter: Arc<CounterFilter>,
     pub(super) capabilities: Capabilities,
     pub(super) basic: Option<PortCounters>,
     pub(super) extended: Option<PortCountersExtended>,
@@ -51,9 +106,14 @@ impl Reading {
         Self {
             node_guid: None,
             description: Text([0; 64]),
+            name: None,
             port,
             lid,
             peer: None,
+            former_peer: None,
+            link: Link::default(),
+            info: None,
+            filter: Arc::clone(&NO_FILTER),
             capabilities: Capabilities::default(),
             basic: None,
             extended: None,
@@ -65,8 +125,13 @@ impl Reading {
         !(agent.has_extended_counters() && agent.contains(Capabilities::EXTENDED_ERRORS))
     }
 
-    pub(super) fn place(&self) -> Option<Place> {
-        Some(Place { node_guid: self.node_guid?, description: self.description, port: self.port })
+    pub(crate) fn place(&self) -> Option<Place> {
+        let (description, name) = (self.description, self.name.clone());
+        Some(Place { node_guid: self.node_guid?, description, name, port: self.port })
+    }
+
+    fn is_up(&self) -> bool {
+        self.link.state.is_some() && !self.link.is_down()
     }
 
     /// Each counter that the port keeps and that was read, in the widest form that it has.
@@ -80,13 +145,13 @@ impl Reading {
         basic
             .filter(move |counter| !(has_extended && is_traffic(counter.name)))
             .chain(extended)
-            .filter(|counter| counter.supported)
+            .filter(|counter| counter.supported && self.filter.shows(counter.name))
     }
 
-    /// Those of its counters that count faults, and are not zero. Waiting to send is no fault.
+    /// Those of its counters that count faults, and are above zero or their
+    /// [threshold](CounterFilter::read_thresholds). Waiting to send is no fault.
     pub fn errors(&self) -> impl Iterator<Item = Counter> {
-        let is_fault = |name| !is_traffic(name) && name != "port_xmit_wait";
-        self.counters().filter(move |counter| counter.value > 0 && is_fault(counter.name))
+        self.counters().filter(|counter| self.filter.is_error(counter))
     }
 
     /// Whether every counter that the port keeps was read.
@@ -94,10 +159,6 @@ impl Reading {
         (self.basic.is_some() || !Self::needs_basic(self.capabilities))
             && (self.extended.is_some() || !self.capabilities.has_extended_counters())
     }
-}
-
-fn is_traffic(name: &str) -> bool {
-    name.ends_with("_data") || name.ends_with("_pkts")
 }
 
 impl Display for Readings {
@@ -128,15 +189,25 @@ impl Display for Reading {
 }
 
 impl Reading {
+    /// The port, and its LID.
+    pub(crate) fn heading(&self) -> impl Display {
+        fmt::from_fn(|f| match self.place() {
+            Some(place) => write!(f, "{place}, LID {}", self.lid),
+            None => write!(f, "port {} at LID {}", self.port, self.lid),
+        })
+    }
+
+    pub(super) fn write_heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.heading())?;
+        self.peer.iter().try_for_each(|peer| write!(f, ", cabled to {peer}"))?;
+        self.former_peer.iter().try_for_each(|peer| write!(f, ", was cabled to {peer}"))?;
+        writeln!(f)
+    }
+
     fn write(&self, f: &mut Formatter<'_>, counters: impl Iterator<Item = Counter>) -> fmt::Result {
         // `fmt` pads one character at a time, and a large fabric has a million of these lines.
         const SPACES: &str = "                                                    ";
-        match self.place() {
-            Some(place) => write!(f, "{place}, LID {}", self.lid)?,
-            None => write!(f, "port {} at LID {}", self.port, self.lid)?,
-        }
-        self.peer.iter().try_for_each(|peer| write!(f, ", cabled to {peer}"))?;
-        writeln!(f)?;
+        self.write_heading(f)?;
         for counter in counters {
             let mark =
                 if counter.is_saturated() { "  (saturated: stuck at its maximum)" } else { "" };
@@ -159,26 +230,36 @@ impl Serialize for Readings {
         #[derive(Serialize)]
         struct Json<'a> {
             version: u32,
+            time: Option<f64>,
             ports: &'a [Reading],
+            filtered: bool,
             #[serde(skip_serializing_if = "Option::is_none")]
             clean_ports: Option<usize>,
             #[serde(flatten)]
             problems: &'a Problems,
         }
 
-        let Self { ports, clean_ports, problems } = self;
-        Json { version: VERSION, ports, clean_ports: *clean_ports, problems }.serialize(serializer)
+        Json {
+            version: VERSION,
+            time: self.seconds(),
+            ports: &self.ports,
+            filtered: self.filter.hides_faults(),
+            clean_ports: self.clean_ports,
+            problems: &self.problems,
+        }
+        .serialize(serializer)
     }
 }
 
-/// An object with the public fields, `complete`, `counters` (values by name) and `saturated`
-/// (names).
+/// An object with `node_guid`, `description`, `name`, `port`, `lid`, `peer`, `complete`, `counters`
+/// (values by name) and `saturated` (names).
 impl Serialize for Reading {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Json<'a> {
             node_guid: Option<Guid>,
             description: &'a Text<64>,
+            name: &'a Option<Name>,
             port: u8,
             lid: u16,
             peer: Option<&'a Place>,
@@ -195,6 +276,7 @@ impl Serialize for Reading {
         Json {
             node_guid: self.node_guid,
             description: &self.description,
+            name: &self.name,
             port: self.port,
             lid: self.lid.0,
             peer: self.peer.as_ref(),

@@ -30,9 +30,7 @@ impl Discovery {
                 topology[port.node].enhanced_port0 = mad.attribute::<SwitchInfo>().enhanced_port0();
             }
             SmpQuery::Port => self.take_port(port, mad.attribute()),
-            SmpQuery::Fdr10 => {
-                topology[port].speed = Some(LinkSpeed::Qdr.with_mlnx(mad.attribute()));
-            }
+            SmpQuery::Fdr10 => topology[port].take_mlnx_info(mad.attribute()),
         }
         Ok(())
     }
@@ -99,13 +97,12 @@ impl Discovery {
         end_port
             .set_capability_mask(visit.capabilities.0)
             .set_capability_mask2(visit.capabilities.1);
-        let (width, speed) = (info.link_width_active(), info.link_speed(&end_port));
-        (topology[at].width, topology[at].speed) = (width.lanes().map(|_| width), speed);
+        topology[at].take_info(info, &end_port);
         let is_up = info.physical_state() == PhysicalState::LINK_UP;
         // An adapter passes nothing on, so only the local one has a port to leave by.
         let leads_on =
             topology[at].peer().is_none() && (is_switch || topology.origin() == Some(at));
-        if is_up && may_be_fdr10 && speed == Some(LinkSpeed::Qdr) {
+        if is_up && may_be_fdr10 && topology[at].speed == Some(LinkSpeed::Qdr) {
             self.ask(SmpQuery::Fdr10, at);
         }
         if leads_on {

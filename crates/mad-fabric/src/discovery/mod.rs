@@ -7,7 +7,7 @@ mod question;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use mad_topology::{PortRef, Topology};
+use mad_topology::{NameMap, PortRef, Topology};
 use mad_wire::smp::{Capabilities, Capabilities2, NodeInfo, Subnet};
 use mad_wire::{Attribute, DirectedRoute, Lid, Mad, MadHeader, ManagementClass, Method, Status};
 use serde::Serialize;
@@ -63,6 +63,14 @@ pub struct Discovered {
     /// What was met on the way.
     #[serde(flatten)]
     pub problems: Problems,
+}
+
+impl Discovered {
+    /// Gives each node its name in `names`, in the topology and in the problems.
+    pub fn name_nodes(&mut self, names: &NameMap) {
+        self.topology.name_nodes(names);
+        self.problems.places_mut().for_each(|place| place.name_node(names));
+    }
 }
 
 impl Default for Discovery {

@@ -3,7 +3,7 @@
 mod list;
 mod wording;
 
-use mad_topology::{PortRef, Topology};
+use mad_topology::{Name, NameMap, PortRef, Topology};
 use mad_wire::{DirectedRoute, Guid, Lid, Status, Text};
 use serde::Serialize;
 
@@ -17,6 +17,8 @@ pub struct Place {
     pub node_guid: Guid,
     /// The node's description.
     pub description: Text<64>,
+    /// The node's name, if a name map has one.
+    pub name: Option<Name>,
     /// The port's number.
     pub port: u8,
 }
@@ -24,7 +26,12 @@ pub struct Place {
 impl Place {
     pub(crate) fn of(topology: &Topology, port: PortRef) -> Self {
         let node = &topology[port.node];
-        Self { node_guid: node.guid(), description: node.description, port: port.number }
+        let (description, name) = (node.description, node.name.clone());
+        Self { node_guid: node.guid(), description, name, port: port.number }
+    }
+
+    pub(crate) fn name_node(&mut self, names: &NameMap) {
+        self.name = names.get(self.node_guid);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use mad_topology::Topology;
+use mad_topology::{Name, Topology};
 use mad_wire::smp::NodeInfo;
 use mad_wire::{DirectedRoute, Layout};
 
@@ -10,7 +10,8 @@ use super::{Failure, Place, Problem};
 
 impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "port {} of {} \"{}\"", self.port, self.node_guid, self.description)
+        let name = Name::or(&self.name, &self.description);
+        write!(f, "port {} of {} \"{name}\"", self.port, self.node_guid)
     }
 }
 

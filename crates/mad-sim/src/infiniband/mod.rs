@@ -131,7 +131,6 @@ impl Subnet {
             .set_link_width_enabled(width.into())
             .set_link_width_supported(width.into())
             .set_link_speed(self.speed(at))
-            .set_link_speed_enabled(Speeds::SDR | Speeds::DDR | Speeds::QDR)
             .set_link_speed_supported(Speeds::SDR | Speeds::DDR | Speeds::QDR)
             .set_mtu_cap(Mtu::BYTES_4096)
             .set_neighbor_mtu(Mtu::BYTES_4096)
@@ -139,7 +138,8 @@ impl Subnet {
             .set_operational_vls(VirtualLanes::VL0_7)
             .set_vl_arbitration_high_cap(8)
             .set_vl_arbitration_low_cap(8);
-        let extended = info.link_speed_ext_active();
+        let (Speeds(plain), extended) = (info.link_speed_active(), info.link_speed_ext_active());
+        info.set_link_speed_enabled(Speeds(plain | (plain - 1)));
         info.set_link_speed_ext_supported(extended).set_link_speed_ext_enabled(extended);
         if at == self.end_port(at) {
             use smp::Capabilities as Has;

@@ -153,7 +153,9 @@ impl<'a> Assembler<'a> {
 
     pub(super) fn finish(mut self) -> Result<Topology, BadFile> {
         if self.current.is_none() {
-            return Err(BadFile::whole("the file has no Switch, Ca or Rt line"));
+            return Err(BadFile::whole(
+                "the file has no Switch, Ca or Rt line, so it is no topology",
+            ));
         }
         let ports = std::mem::take(&mut self.ports);
         for (&port, (number, line)) in &ports {

@@ -4,6 +4,7 @@ use mad_text::shown;
 use mad_wire::{Guid, Lid};
 
 use super::rate::{Masks, Rate};
+use super::stray::{refuse_other_report, resembles_record};
 use super::words::{around_quotes, enclosed, expected, guid, hex, lid_in, lmc_in, parsed};
 use crate::NodeKind;
 
@@ -56,10 +57,10 @@ pub(super) fn parse(line: &str) -> Result<Line<'_>, String> {
     match line.chars().next() {
         None => return Ok(Line::Nothing),
         Some('#') => return Ok(origin(&line[1..]).unwrap_or(Line::Nothing)),
-        Some('[') => return port(line).map(Line::Port),
+        // A prompt or a time can begin with a bracket too.
+        Some('[') if has_port_number(line) => return port(line).map(Line::Port),
         Some('@') => return Err("ibsim's aliases are not supported: name the node".into()),
-        Some('{') => return Err("this is JSON: give the text that ibnetdiscover prints".into()),
-        Some(_) => {}
+        Some(_) => refuse_other_report(line)?,
     }
     let keyword_end = line.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(line.len());
     let (keyword, rest) = line.split_at(keyword_end);
@@ -80,8 +81,15 @@ pub(super) fn parse(line: &str) -> Result<Line<'_>, String> {
             "ibsim's {} is not supported: load the file there, and save what ibnetdiscover prints",
             shown(keyword)
         )),
-        _ => Err(expected("a Switch, Ca, Rt or [port] line, a setting or a # comment", line)),
+        _ if resembles_record(line) => {
+            Err(expected("a Switch, Ca, Rt or [port] line, a setting or a # comment", line))
+        }
+        _ => Ok(Line::Nothing),
     }
+}
+
+fn has_port_number(line: &str) -> bool {
+    line[1..].split(']').next().is_some_and(|number| number.trim().parse::<u32>().is_ok())
 }
 
 fn origin(comment: &str) -> Option<Line<'static>> {

@@ -3,6 +3,7 @@
 mod assemble;
 mod line;
 mod rate;
+mod stray;
 mod words;
 
 use mad_text::Text;
@@ -10,10 +11,10 @@ use mad_text::Text;
 use crate::Topology;
 use assemble::Assembler;
 
-/// What is wrong with a topology file, and where.
+/// What is wrong with a topology file or a name map, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(transparent)]
-pub struct ReadError(mad_text::BadFile);
+pub struct ReadError(pub(crate) mad_text::BadFile);
 
 impl ReadError {
     /// The line's number, from 1. `None` if the fault is the whole file's.
@@ -40,8 +41,10 @@ impl Topology {
     /// | Far port | 1 |
     /// | Width and speed | The far end's, else the best that ibsim's masks allow, else 4x SDR |
     ///
-    /// ibsim's `include`, `module`, `do` and `@` aliases are refused.
+    /// Warnings, progress and other lines that resemble no record are passed over. ibsim's
+    /// `include`, `module`, `do` and `@` aliases are refused, and so are other tools' reports.
     pub fn parse(file: impl AsRef<[u8]>) -> Result<Self, ReadError> {
+        stray::refuse_binary(file.as_ref()).map_err(ReadError)?;
         let text = Text::decode(file.as_ref(), Self::MAX_FILE_SIZE).map_err(ReadError)?;
         let mut assembler = Assembler::new();
         let read = text.read_lines(|number, line| assembler.take(number, line::parse(line)?));

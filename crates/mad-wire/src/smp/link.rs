@@ -155,9 +155,7 @@ impl PortInfo {
     /// The extended speeds count only if the capabilities say so, and a switch gives those for
     /// port 0 alone. So `end_port` is port 0 on a switch, and `self` on other nodes.
     pub fn link_speed(&self, end_port: &Self) -> Option<LinkSpeed> {
-        let has_extended = end_port.capability_mask().contains(Capabilities::EXTENDED_SPEEDS);
-        let has_second = end_port.capability_mask().contains(Capabilities::CAPABILITY_MASK2)
-            && end_port.capability_mask2().contains(Capabilities2::EXTENDED_SPEEDS2);
+        let (has_extended, has_second) = end_port.has_extended_speeds();
         let (extended, second) =
             (self.link_speed_ext_active().0, self.link_speed_ext2().active().0);
         LinkSpeed::ALL.iter().copied().find(|speed| match speed.codes() {
@@ -165,6 +163,31 @@ impl PortInfo {
             (_, code, _) if has_extended && extended != 0 => code == extended,
             codes => codes == (self.link_speed_active().0, 0, 0),
         })
+    }
+
+    /// The speeds that the port both supports and has enabled. FDR10 is never among them: see
+    /// [`MlnxExtendedPortInfo`]. `end_port` is as for [`Self::link_speed`].
+    pub fn enabled_speeds(&self, end_port: &Self) -> impl Iterator<Item = LinkSpeed> + use<> {
+        // The code that turns the extended speeds off looks like a set of them.
+        const EXTENDED_DISABLED: u8 = 30;
+        let (has_extended, has_second) = end_port.has_extended_speeds();
+        let (extended, second) = (self.link_speed_ext_enabled().0, self.link_speed_ext2());
+        let has_extended = has_extended && extended != EXTENDED_DISABLED;
+        let plain = self.link_speed_supported().0 & self.link_speed_enabled().0;
+        let extended = self.link_speed_ext_supported().0 & extended;
+        let second = second.supported().0 & second.enabled().0;
+        LinkSpeed::ALL.iter().copied().filter(move |&speed| match speed.codes() {
+            (code, 0, 0) => plain & code != 0 && speed != LinkSpeed::Fdr10,
+            (_, code, 0) => has_extended && extended & code != 0,
+            (_, _, code) => has_second && second & code != 0,
+        })
+    }
+
+    /// Whether the capabilities make the first and the second field of extended speeds count.
+    fn has_extended_speeds(&self) -> (bool, bool) {
+        let has_second = self.capability_mask().contains(Capabilities::CAPABILITY_MASK2)
+            && self.capability_mask2().contains(Capabilities2::EXTENDED_SPEEDS2);
+        (self.capability_mask().contains(Capabilities::EXTENDED_SPEEDS), has_second)
     }
 
     /// Sets the three active speeds. The capabilities that make them count are left to the caller.

@@ -3,13 +3,14 @@
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use mad_engine::Need;
-use madstack::{AddressMap, Config, Gid, PKey, Port, PortChoice, Stack, Target};
+use madstack::{Access, AddressMap, Config, Gid, PKey, Port, PortChoice, Stack, Target};
 
-use super::Endpoint;
+use super::{Endpoint, NamesOption};
 use crate::exit::bad_usage;
 use crate::input;
+use crate::nodes::{self, Node};
 
 /// How to take a peer's address on InfiniBand.
 #[derive(Debug, clap::Args)]
@@ -18,7 +19,7 @@ pub(crate) struct DestinationOptions {
     #[arg(long, conflicts_with = "lid", requires = "endpoint")]
     gid: bool,
 
-    /// ADDRESS is a LID
+    /// ADDRESS is a LID, or a node's name or description
     #[arg(long, requires = "endpoint")]
     lid: bool,
 
@@ -29,30 +30,45 @@ pub(crate) struct DestinationOptions {
     /// The InfiniBand partition, in hex [default: that of IPoIB, or else the default partition]
     #[arg(long, value_name = "PKEY", requires = "endpoint", value_parser = pkey)]
     pkey: Option<PKey>,
+
+    #[command(flatten)]
+    names: NamesOption,
 }
 
 impl DestinationOptions {
     /// Reads the address map, and has `config` use it.
     pub(crate) fn apply(&self, mut config: Config) -> Result<Config> {
         if let Some(path) = &self.address_map {
-            let file = input::read_file(path, AddressMap::MAX_FILE_SIZE)?;
-            config.address_map =
-                AddressMap::parse(file).with_context(|| format!("cannot read {path:?}"))?;
+            let parse = |file: &[u8]| AddressMap::parse(file);
+            config.address_map = input::parse_file(path, AddressMap::MAX_FILE_SIZE, parse)?;
         }
         Ok(config)
     }
 
-    pub(crate) fn target(&self, endpoint: &Endpoint) -> Result<Target> {
+    /// A node's name is looked up through the port of `choice`.
+    pub(crate) fn target(&self, endpoint: &Endpoint, choice: &PortChoice) -> Result<Target> {
         let Endpoint { host, port } = endpoint;
         if host.is_empty() {
-            bail!(bad_usage(format!("name the peer's address too, as in 192.0.2.1:{port}")));
+            bail!(bad_usage(match (self.lid, self.gid) {
+                (true, _) => format!("give a LID and then a port, as in --lid {port}:7471"),
+                (_, true) =>
+                    format!("name the peer's GID too, as in --gid fe80::2:c903:0:7:{port}"),
+                _ => format!("name the peer's address too, as in 192.0.2.1:{port}"),
+            }));
         }
         let mistaken = |error: &dyn std::fmt::Display| bad_usage(format!("{host:?}: {error}"));
         let target = if self.gid {
             let gid: Gid = host.parse().map_err(|error| mistaken(&error))?;
             Target::gid(gid, SocketAddr::new(gid.to_ip(), *port))
         } else if self.lid {
-            let lid = host.parse().map_err(|error| mistaken(&error))?;
+            let lid = match Node::is_name(host) {
+                true => {
+                    let stack = Stack::open_with(Config::default().access(Access::Direct))?;
+                    let (client, node) = (nodes::open(&stack, choice)?, Node::Name(host.clone()));
+                    node.find_lid(&client, &self.names.read()?, None)?
+                }
+                false => host.parse().map_err(|error| mistaken(&error))?,
+            };
             Target::lid(lid, SocketAddr::from((Ipv6Addr::UNSPECIFIED, *port)))
         } else {
             endpoint.resolve()?.into()

@@ -3,15 +3,17 @@
 mod destination;
 mod endpoint;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Result;
+use mad_topology::NameMap;
 use madstack::wire::MKey;
 use madstack::{Access, Client, Config, Mode, Patience, Port, PortChoice, TimerProfile};
 
 pub(crate) use self::destination::DestinationOptions;
 pub(crate) use self::endpoint::Endpoint;
-use crate::parse;
+use crate::{input, parse};
 
 /// The choice of the local port, as in infiniband-diags.
 #[derive(Debug, clap::Args)]
@@ -131,6 +133,30 @@ impl RequestOptions {
 
     pub(crate) fn apply(&self, client: Client) -> Client {
         client.with_patience(self.patience()).with_m_key(self.m_key.unwrap_or_default())
+    }
+}
+
+/// What nodes are called.
+#[derive(Debug, clap::Args)]
+pub(crate) struct NamesOption {
+    /// A file of node GUIDs and their names [default: /etc/rdma/ib-node-name-map, if it exists]
+    #[arg(long, value_name = "FILE")]
+    node_name_map: Option<PathBuf>,
+}
+
+impl NamesOption {
+    pub(crate) fn read(&self) -> Result<NameMap> {
+        let read = |path| input::parse_file(path, NameMap::MAX_FILE_SIZE, |it| NameMap::parse(it));
+        let usual = Path::new(NameMap::DEFAULT_FILE);
+        match &self.node_name_map {
+            Some(path) => read(path),
+            // A file that the user has not asked for must not keep them from their fabric.
+            None if usual.exists() => Ok(read(usual).unwrap_or_else(|error| {
+                crate::output::note(format_args!("{error:#}; going on without names"));
+                NameMap::default()
+            })),
+            None => Ok(NameMap::default()),
+        }
     }
 }
 

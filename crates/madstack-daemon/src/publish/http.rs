@@ -25,33 +25,49 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The pause after a failure that would come again at once, such as a lack of descriptors.
 const REST: Duration = Duration::from_millis(100);
 
-type Metrics = Arc<Mutex<Option<Arc<str>>>>;
+/// Makes the lines that follow the offered text, anew for each request.
+type Appendix = Box<dyn Fn() -> String + Send>;
+type Metrics = Arc<Mutex<Option<(Arc<str>, Appendix)>>>;
 
-/// Dropping it closes the address.
-#[derive(Debug)]
-pub(crate) struct Server {
+/// A server of metrics. Dropping it closes the address.
+pub struct Server {
+    address: SocketAddr,
     metrics: Metrics,
     /// The thread ends when this hangs up.
     thread: Option<(UnixStream, JoinHandle<()>)>,
 }
 
 impl Server {
-    pub(crate) fn start(address: SocketAddr) -> Result<Self, Error> {
+    /// Listens at `address`. Until the first offer, it answers with status 503.
+    pub fn start(address: SocketAddr) -> Result<Self, Error> {
         let start = || {
             let listener = TcpListener::bind(address)?;
             listener.set_nonblocking(true)?;
-            tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+            let address = listener.local_addr()?;
+            tracing::info!("metrics are at http://{address}/metrics");
             let (metrics, (stop, stopped)) = (Metrics::default(), UnixStream::pair()?);
             let served = Arc::clone(&metrics);
             let thread = thread::Builder::new().name("madstack-http".into());
             let thread = thread.spawn(move || serve(&listener, &stopped, &served))?;
-            Ok(Self { metrics, thread: Some((stop, thread)) })
+            Ok(Self { address, metrics, thread: Some((stop, thread)) })
         };
         start().map_err(|cause| Error::Metrics { address, cause })
     }
 
-    pub(super) fn offer(&self, metrics: Arc<str>) {
-        *self.metrics.lock() = Some(metrics);
+    /// Where it listens, with the port that the system chose for port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves `metrics` from now on, each time followed by what `appendix` then gives.
+    pub fn offer(&self, metrics: Arc<str>, appendix: impl Fn() -> String + Send + 'static) {
+        *self.metrics.lock() = Some((metrics, Box::new(appendix)));
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
     }
 }
 
@@ -96,14 +112,16 @@ struct Client {
     stream: TcpStream,
     came: Instant,
     request: Vec<u8>,
-    /// What is left of the response, once there is one.
-    response: Option<VecDeque<u8>>,
+    /// The parts of the response that are left, once there is one. Clients share the large part.
+    response: Option<VecDeque<Arc<str>>>,
+    /// How much of the first part has been sent.
+    sent: usize,
 }
 
 impl Client {
     fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { stream, came: Instant::now(), request: Vec::new(), response: None })
+        Ok(Self { stream, came: Instant::now(), request: Vec::new(), response: None, sent: 0 })
     }
 
     fn interest(&self) -> PollFlags {
@@ -117,7 +135,10 @@ impl Client {
     fn advance(&mut self, metrics: &Metrics) -> bool {
         let mut step = || -> io::Result<bool> {
             if let Some(rest) = self.response.as_mut().filter(|rest| !rest.is_empty()) {
-                rest.drain(..self.stream.write(rest.as_slices().0)?);
+                self.sent += self.stream.write(&rest[0].as_bytes()[self.sent..])?;
+                if rest.pop_front_if(|part| part.len() == self.sent).is_some() {
+                    self.sent = 0;
+                }
                 if rest.is_empty() {
                     self.stream.shutdown(Shutdown::Write)?;
                 }
@@ -128,9 +149,7 @@ impl Client {
             let count = self.stream.read(&mut buffer)?;
             if self.response.is_none() {
                 self.request.extend(&buffer[..count]);
-                let metrics = metrics.lock().clone();
-                let response = respond(&self.request, metrics.as_deref());
-                self.response = response.map(|text| text.into_bytes().into());
+                self.response = respond(&self.request, metrics);
             }
             Ok(count > 0)
         };
@@ -141,28 +160,30 @@ impl Client {
 }
 
 /// `None` while the request is not whole.
-fn respond(bytes: &[u8], metrics: Option<&str>) -> Option<String> {
+fn respond(bytes: &[u8], metrics: &Metrics) -> Option<VecDeque<Arc<str>>> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let parsed = request.parse(bytes);
     let path = request.path.and_then(|path| path.split('?').next());
-    let (status, body) = match (parsed, metrics) {
+    let refusal = |status: &'static str, text: &str| (status, vec![Arc::<str>::from(text)]);
+    let (status, body) = match (parsed, &*metrics.lock()) {
         _ if bytes.len() > MAX_REQUEST => {
-            ("431 Request Header Fields Too Large", "The limit is 8 KiB.\n")
+            refusal("431 Request Header Fields Too Large", "The limit is 8 KiB.\n")
         }
         (Ok(httparse::Status::Partial), _) => return None,
-        (Err(_), _) => ("400 Bad Request", "This address speaks HTTP/1.1, without TLS.\n"),
-        _ if path != Some("/metrics") => ("404 Not Found", "The metrics are at /metrics.\n"),
+        (Err(_), _) => refusal("400 Bad Request", "This address speaks HTTP/1.1, without TLS.\n"),
+        _ if path != Some("/metrics") => refusal("404 Not Found", "The metrics are at /metrics.\n"),
         _ if !matches!(request.method, Some("GET" | "HEAD")) => {
-            ("405 Method Not Allowed", "Use GET.\n")
+            refusal("405 Method Not Allowed", "Use GET.\n")
         }
-        (_, None) => ("503 Service Unavailable", "The daemon is starting.\n"),
-        (_, Some(metrics)) => ("200 OK", metrics),
+        (_, None) => refusal("503 Service Unavailable", "There are no metrics yet.\n"),
+        (_, Some((text, appendix))) => ("200 OK", vec![Arc::clone(text), appendix().into()]),
     };
-    Some(format!(
+    let head = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-        body.len(),
-        if request.method == Some("HEAD") { "" } else { body },
-    ))
+         Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
+        body.iter().map(|part| part.len()).sum::<usize>(),
+    );
+    let body = body.into_iter().filter(|_| request.method != Some("HEAD"));
+    Some([head.into()].into_iter().chain(body).collect())
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use mad_engine::protocol::Status;
 
 use self::counters::CounterFiles;
-pub(crate) use self::http::Server;
+pub use self::http::Server;
 pub use self::prometheus::prometheus;
 use crate::Error;
 use crate::alarm::Alarm;
@@ -72,7 +72,7 @@ impl Outlets {
             status.uptime = uptime;
             (before, prometheus(&status).to_string().into())
         }));
-        self.server.iter().for_each(|server| server.offer(Arc::clone(metrics)));
+        self.server.iter().for_each(|server| server.offer(Arc::clone(metrics), String::new));
         if let Err(error) = file::update(&self.metrics_file, metrics) {
             let (alarm, effect) = match &self.metrics_alarm {
                 Some(own) => (own, "check that its folder exists, is writable and has room"),

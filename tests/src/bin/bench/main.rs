@@ -9,6 +9,7 @@ mod decode;
 mod discover;
 mod job_start;
 mod lab;
+mod links;
 mod memory;
 mod sim_daemon;
 mod soak;
@@ -34,6 +35,7 @@ const DEFAULT: &[&str] = &[
     "ghosts",
     "verbs",
     "discover",
+    "links",
     "counters",
     "job-start",
 ];
@@ -58,6 +60,7 @@ enum Bench {
     Bandwidth(lab::bandwidth::Args),
     Verbs(lab::verbs::Args),
     Discover(discover::Args),
+    Links(links::Args),
     Counters(counters::Args),
     Decode(decode::Args),
     Soak(soak::Args),
@@ -77,6 +80,7 @@ impl Bench {
             Self::Bandwidth(args) => lab::bandwidth::run(args),
             Self::Verbs(args) => lab::verbs::run(args),
             Self::Discover(args) => discover::run(args),
+            Self::Links(args) => links::run(args),
             Self::Counters(args) => counters::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Soak(args) => soak::run(args),

@@ -1,7 +1,6 @@
 //! The keys of the configuration file: how each is read, and how it is shown.
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -148,7 +147,8 @@ pub(super) const KEYS: &[Key] = &[
         name: "metrics.address",
         read: |it, text| {
             let given = Some(text).filter(|text| !text.is_empty());
-            it.settings.metrics_address = given.map(address).transpose()?;
+            it.settings.metrics_address =
+                given.map(parse::socket_address).transpose().map_err(anyhow::Error::msg)?;
             Ok(())
         },
         show: |it| it.settings.metrics_address.map_or_else(|| quoted(""), quoted),
@@ -217,11 +217,6 @@ fn range(text: &str) -> Result<RangeInclusive<u16>> {
 pub(super) fn show_port(port: &PortChoice) -> String {
     let number = port.number.map(|number| format!("/{number}")).unwrap_or_default();
     quoted(format_args!("{}{number}", port.device.as_deref().unwrap_or_default()))
-}
-
-pub(super) fn address(text: &str) -> Result<SocketAddr> {
-    let address = text.trim().to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse();
-    address.ok().context("expected an IP address and a port, such as 127.0.0.1:9464 or [::]:9464")
 }
 
 fn path(choices: &Choices, text: &str) -> Result<Option<PathBuf>> {

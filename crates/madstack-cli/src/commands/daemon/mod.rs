@@ -67,7 +67,7 @@ pub(crate) struct Args {
     metrics_file: Option<PathBuf>,
 
     /// Serve the metrics by HTTP too, such as on 127.0.0.1:9464
-    #[arg(long, value_name = "ADDRESS:PORT", value_parser = keys::address)]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = crate::parse::socket_address)]
     metrics_address: Option<SocketAddr>,
 
     #[command(flatten)]

@@ -122,14 +122,7 @@ fn compound(out: &mut Vec<u8>, value: &Value<'_>) {
         Value::Gid(address) => _ = gid(out, *address),
         Value::Bytes(bytes) => _ = out.text("\"").hex(bytes).text("\""),
         Value::Nested(fields) => object(out, fields.clone()),
-        // serde_json by itself would let a peer's DEL and C1 controls through.
-        _ => {
-            let json = serde_json::to_string(value).expect("any value has a form in JSON");
-            json.encode_utf16().for_each(|unit| match unit {
-                ..0x7f => out.push(unit as u8),
-                _ => _ = out.text("\\u").hex(&unit.to_be_bytes()),
-            });
-        }
+        _ => crate::output::write_json(out, value).expect("any value has a form in JSON"),
     }
 }
 

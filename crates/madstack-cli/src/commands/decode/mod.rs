@@ -40,7 +40,7 @@ short or damaged.";
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXTRA_HELP)]
 pub(crate) struct Args {
-    /// A pcap, pcapng or ERF file, or a hex dump of one MAD; - is standard input
+    /// A pcap, pcapng or ERF file, or a text with hex dumps; - is standard input
     file: PathBuf,
 
     /// Print every field of every MAD, as one JSON object a line
@@ -70,7 +70,7 @@ impl Seen<'_> {
 
 enum View {
     Json,
-    /// The fields of a hex dump's one MAD.
+    /// The fields of each MAD in a hex dump.
     Dump,
     Fields,
     Overview(Box<Overview>),

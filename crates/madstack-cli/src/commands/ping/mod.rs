@@ -116,7 +116,7 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let target = args.destination.target(&args.endpoint)?;
+    let target = args.destination.target(&args.endpoint, &args.port.choice())?;
     let config = args.destination.apply(args.timers.apply(args.cm.config()))?;
     interrupt::catch()?;
     let map = config.address_map.clone();

@@ -21,9 +21,10 @@ const CUT: &str = "the table was cut to one MAD on its way, as under ibsim, so m
 const LIMITED: &str = "the subnet administrator gives at most 127 paths between two ports, so more \
                        may exist; name a LID at each end";
 
-pub(super) fn ask(session: &Session<'_>, search: Search) -> Result<ExitCode> {
+pub(super) fn ask(session: &Session<'_>, search: Search<'_>) -> Result<ExitCode> {
     let sa = &session.sa()?;
-    let lid = |place: Option<Destination>| place.map(|place| session.lid(sa, place)).transpose();
+    let lid =
+        |place: Option<Destination<'_>>| place.map(|place| session.lid(sa, place)).transpose();
     match search {
         Search::Paths { from, to } => {
             let own = sa.port()?.gids.first().map(|entry| Destination::Gid(entry.gid));
@@ -52,9 +53,7 @@ pub(super) fn ask(session: &Session<'_>, search: Search) -> Result<ExitCode> {
         }
         Search::Groups(groups) => table(session, sa, groups),
         Search::Services(services) => table(session, sa, services),
-        Search::Abilities => {
-            print::records(session.args, &[session.wait(sa.class_port_info())?], None)
-        }
+        Search::Abilities => print::records(session, &[session.wait(sa.class_port_info())?], None),
     }
 }
 
@@ -68,7 +67,7 @@ fn all_paths(session: &Session<'_>, sa: &Sa, limited: Query<PathRecord>) -> Resu
     }
     match session.wait(sa.table(limited.without(component!(PathRecord, num_paths).mask()))) {
         Ok(all) if all.received().len() > first.received().len() => print_table(session, &all),
-        _ => print::records(session.args, first.received(), Some(LIMITED.into())),
+        _ => print::records(session, first.received(), Some(LIMITED.into())),
     }
 }
 
@@ -89,5 +88,5 @@ fn table<R: Record + 'static>(session: &Session<'_>, sa: &Sa, query: Query<R>) -
 }
 
 fn print_table<R: Record + 'static>(session: &Session<'_>, table: &Table<R>) -> Result<ExitCode> {
-    print::records(session.args, table.received(), table.complete().is_none().then(|| CUT.into()))
+    print::records(session, table.received(), table.complete().is_none().then(|| CUT.into()))
 }

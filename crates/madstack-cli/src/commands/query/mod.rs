@@ -15,7 +15,7 @@ use madstack::wire::SmKey;
 use self::question::Subcommand;
 use self::session::Session;
 use crate::capture::CaptureOptions;
-use crate::options::{PortOptions, RequestOptions};
+use crate::options::{NamesOption, PortOptions, RequestOptions};
 use crate::{exit, parse};
 
 const EXTRA_HELP: &str = "\
@@ -44,7 +44,7 @@ pub(crate) struct Args {
     #[arg(ignore_case = true)]
     what: What,
 
-    /// A LID, a GID, or as -G or -D say [default: the local port; for the SA, all records]
+    /// A LID, a name, a description, a GID, or as -G or -D say [default: the local port; for the SA, all records]
     #[arg(value_name = "NODE")]
     first: Option<String>,
 
@@ -73,6 +73,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     port: PortOptions,
+
+    #[command(flatten)]
+    names: NamesOption,
 
     /// Print one JSON object
     #[arg(long)]

@@ -20,7 +20,7 @@ const MULTICAST_LIDS: usize = 0x3fff;
 pub(super) fn ask(
     session: &Session<'_>,
     attribute: Attribute,
-    mut place: Option<Destination>,
+    mut place: Option<Destination<'_>>,
     port: Option<u8>,
 ) -> Result<ExitCode> {
     let smi = session.smi()?;
@@ -32,7 +32,7 @@ pub(super) fn ask(
     let node = Node { session, peer: session.peer(&smi, place)?, smi };
     let rows = match attribute {
         Attribute::NodeInfo => return node.print(node.get::<NodeInfo>(0)?),
-        Attribute::Description => return node.print(node.get::<NodeDescription>(0)?),
+        Attribute::Description => return node.print_description(),
         Attribute::PortInfo => return node.print(node.port_info(port)?),
         Attribute::SwitchInfo => return node.print(node.switch_info()?.1),
         Attribute::SmInfo => return node.print(node.get::<SmInfo>(0)?),
@@ -63,7 +63,13 @@ fn blocks_for(entries: usize, per_block: usize) -> std::ops::Range<u32> {
 
 impl Node<'_> {
     fn print(&self, attribute: impl Layout) -> Result<ExitCode> {
-        print::records(self.session.args, &[attribute], None)
+        print::records(self.session, &[attribute], None)
+    }
+
+    fn print_description(&self) -> Result<ExitCode> {
+        let description: NodeDescription = self.get(0)?;
+        let info = (!self.session.names.is_empty()).then(|| self.get::<NodeInfo>(0)).transpose()?;
+        print::named_records(self.session, [(&description, info.map(|it| it.node_guid()))], None)
     }
 
     fn get<A: wire::Attribute + Send + 'static>(&self, modifier: u32) -> Result<A> {

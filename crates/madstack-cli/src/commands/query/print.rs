@@ -4,10 +4,12 @@ use std::fmt;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use madstack::wire::{Fields, Layout, Value};
+use mad_topology::Name;
+use madstack::wire::{Fields, Guid, Layout, Value};
 use serde::{Serialize, Serializer};
 
 use super::Args;
+use super::session::Session;
 use crate::{exit, output};
 
 /// The fields that would let a reader of the output change the fabric.
@@ -38,12 +40,36 @@ struct Answer<'a, R> {
 
 /// Prints attributes or records. `gap` says why there may be more.
 pub(super) fn records<R: Layout>(
-    args: &Args,
+    session: &Session<'_>,
     records: &[R],
     gap: Option<String>,
 ) -> Result<ExitCode> {
-    let show_keys = args.show_keys;
-    let records: Vec<_> = records.iter().map(|r| Shown { fields: r.fields(), show_keys }).collect();
+    let named = records.iter().map(|record| (record, node_guid(record.fields())));
+    named_records(session, named, gap)
+}
+
+/// The GUID of the node that a NodeInfo or a NodeRecord is about.
+fn node_guid(mut fields: Fields<'_>) -> Option<Guid> {
+    fields.find_map(|field| match field {
+        ("node_guid", Value::Guid(guid)) => Some(guid),
+        (_, Value::Nested(inner)) => node_guid(inner),
+        _ => None,
+    })
+}
+
+/// Prints records, each with the name of its node as a last field, if that has one.
+pub(super) fn named_records<'a, R: Layout + 'a>(
+    session: &Session<'_>,
+    records: impl IntoIterator<Item = (&'a R, Option<Guid>)>,
+    gap: Option<String>,
+) -> Result<ExitCode> {
+    let (args, show_keys) = (session.args, session.args.show_keys);
+    let shown = |(record, guid): (&'a R, Option<Guid>)| Shown {
+        fields: record.fields(),
+        show_keys,
+        name: guid.and_then(|guid| session.names.get(guid)),
+    };
+    let records: Vec<_> = records.into_iter().map(shown).collect();
     let count = records.len();
     let printed = if args.json {
         output::json(&Answer { kind: R::NAME, complete: gap.is_none(), records })
@@ -83,6 +109,7 @@ fn conclude(printed: Result<()>, count: usize, gap: Option<&str>) -> Result<Exit
 struct Shown<'a> {
     fields: Fields<'a>,
     show_keys: bool,
+    name: Option<Name>,
 }
 
 #[derive(Serialize)]
@@ -92,13 +119,14 @@ enum Part<'a> {
     Nested(Shown<'a>),
 }
 
-impl<'a> Shown<'a> {
-    fn parts(&self) -> impl Iterator<Item = (&'static str, Part<'a>)> {
+impl Shown<'_> {
+    fn parts(&self) -> impl Iterator<Item = (&'static str, Part<'_>)> {
         let show_keys = self.show_keys;
         let shown =
             self.fields.clone().filter(move |(name, _)| show_keys || !SECRETS.contains(name));
-        shown.map(move |(name, value)| match value {
-            Value::Nested(fields) => (name, Part::Nested(Self { fields, show_keys })),
+        let name = self.name.as_ref().map(|name| ("name", Value::Text(name.as_bytes())));
+        shown.chain(name).map(move |(name, value)| match value {
+            Value::Nested(fields) => (name, Part::Nested(Shown { fields, show_keys, name: None })),
             plain => (name, Part::Plain(plain)),
         })
     }

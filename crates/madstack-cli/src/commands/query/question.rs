@@ -10,12 +10,13 @@ use madstack::wire::{DirectedRoute, Text};
 use madstack::{Gid, Guid, Lid, ServiceId};
 
 use super::{Args, What};
+use crate::nodes::Node;
 use crate::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Subcommand {
-    Node(Attribute, Option<Destination>, Option<u8>),
-    Administrator(Search),
+pub(super) enum Subcommand<'a> {
+    Node(Attribute, Option<Destination<'a>>, Option<u8>),
+    Administrator(Search<'a>),
 }
 
 /// What an SMP can read.
@@ -36,11 +37,11 @@ pub(super) enum Attribute {
 
 /// What the SA can be asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Search {
-    Paths { from: Option<Destination>, to: Option<Destination> },
-    Nodes(Option<Destination>),
-    Ports(Option<Destination>, Option<u8>),
-    Links(Option<Destination>, Option<u8>),
+pub(super) enum Search<'a> {
+    Paths { from: Option<Destination<'a>>, to: Option<Destination<'a>> },
+    Nodes(Option<Destination<'a>>),
+    Ports(Option<Destination<'a>>, Option<u8>),
+    Links(Option<Destination<'a>>, Option<u8>),
     Groups(Query<McMemberRecord>),
     Services(Query<ServiceRecord>),
     Abilities,
@@ -48,15 +49,16 @@ pub(super) enum Search {
 
 /// A node, as the user names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Destination {
+pub(super) enum Destination<'a> {
     Lid(Lid),
     Guid(Guid),
     Gid(Gid),
     Route(DirectedRoute),
+    Name(&'a str),
 }
 
-impl Subcommand {
-    pub(super) fn read(args: &Args) -> Result<Self> {
+impl<'a> Subcommand<'a> {
+    pub(super) fn read(args: &'a Args) -> Result<Self> {
         let mut words = [&args.first, &args.second].into_iter().flatten().map(|word| word.trim());
         let question = Self::take(args, &mut words)?;
         if let (Some(extra), Some(what)) = (words.next(), args.what.to_possible_value()) {
@@ -65,8 +67,9 @@ impl Subcommand {
         Ok(question)
     }
 
-    fn take<'a>(args: &Args, words: &mut impl Iterator<Item = &'a str>) -> Result<Self> {
-        let place = |word: Option<&str>| word.map(|word| Destination::read(args, word)).transpose();
+    fn take(args: &Args, words: &mut impl Iterator<Item = &'a str>) -> Result<Self> {
+        let place =
+            |word: Option<&'a str>| word.map(|word| Destination::read(args, word)).transpose();
         let attribute = match args.what {
             What::NodeInfo => Attribute::NodeInfo,
             What::NodeDesc => Attribute::Description,
@@ -101,20 +104,22 @@ impl Subcommand {
     }
 }
 
-impl From<Search> for Subcommand {
-    fn from(search: Search) -> Self {
+impl<'a> From<Search<'a>> for Subcommand<'a> {
+    fn from(search: Search<'a>) -> Self {
         Self::Administrator(search)
     }
 }
 
-impl Destination {
-    fn read(args: &Args, word: &str) -> Result<Self> {
+impl<'a> Destination<'a> {
+    fn read(args: &Args, word: &'a str) -> Result<Self> {
         if args.directed {
             return parse(word).map(Self::Route);
         } else if args.guid {
             return parse(word).map(Self::Guid);
         } else if let Ok(gid) = word.parse() {
             return Ok(Self::Gid(gid));
+        } else if Node::is_name(word) {
+            return Ok(Self::Name(word));
         }
         let hint = "put -G before a GUID, and -D before a directed route";
         let lid: Lid = parse(word).map_err(|error| anyhow!("{error}; {hint}"))?;

@@ -1,23 +1,30 @@
 //! The local port, the finding of nodes, and waiting.
 
 use anyhow::{Context, Result, bail};
+use mad_topology::NameMap;
 use madstack::wire::smp::NodeInfo;
 use madstack::wire::{Attribute, DirectedRoute};
 use madstack::{Client, Guid, Lid, Peer, Pending, PortChoice, Sa, Stack};
 
 use super::Args;
 use super::question::Destination;
-use crate::{nodes, options, progress};
+use crate::nodes::{self, Node};
+use crate::{options, progress};
 
 pub(super) struct Session<'a> {
     pub(super) args: &'a Args,
+    pub(super) names: NameMap,
     stack: Stack,
 }
 
 impl<'a> Session<'a> {
     pub(super) fn open(args: &'a Args) -> Result<Self> {
         let config = madstack::Config::default().access(madstack::Access::Direct);
-        Ok(Self { args, stack: Stack::open_with(args.capture.apply(config)?)? })
+        Ok(Self {
+            args,
+            names: args.names.read()?,
+            stack: Stack::open_with(args.capture.apply(config)?)?,
+        })
     }
 
     pub(super) fn smi(&self) -> Result<Client> {
@@ -34,10 +41,11 @@ impl<'a> Session<'a> {
     }
 
     /// Where SMPs for a node go.
-    pub(super) fn peer(&self, smi: &Client, place: Option<Destination>) -> Result<Peer> {
+    pub(super) fn peer(&self, smi: &Client, place: Option<Destination<'_>>) -> Result<Peer> {
         match place.unwrap_or(Destination::Route(DirectedRoute::LOCAL)) {
             Destination::Route(route) => Ok(route.into()),
             Destination::Lid(lid) => Ok(lid.into()),
+            Destination::Name(name) => self.lid_of_name(smi, name).map(Peer::Lid),
             other => {
                 // Another port may be on another subnet, where the LID means another node.
                 let sa = self.sa_on(&options::choice_of(&smi.port()?))?;
@@ -46,16 +54,27 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(super) fn lid(&self, sa: &Sa, place: Destination) -> Result<Lid> {
+    pub(super) fn lid(&self, sa: &Sa, place: Destination<'_>) -> Result<Lid> {
         match place {
             Destination::Lid(lid) => Ok(lid),
             Destination::Guid(guid) => self.lid_of(sa, guid),
             Destination::Gid(gid) => self.lid_of(sa, gid.guid()),
+            Destination::Name(name) => {
+                let client = nodes::open(&self.stack, &options::choice_of(&sa.port()?))?;
+                self.lid_of_name(&self.args.requests.apply(client), name)
+            }
             Destination::Route(route) => {
                 let node = self.wait(self.smi()?.get::<NodeInfo>(route, 0))?;
                 self.lid_of(sa, node.port_guid())
             }
         }
+    }
+
+    fn lid_of_name(&self, client: &Client, name: &str) -> Result<Lid> {
+        // A number after an adapter's name also says which of its LIDs is meant.
+        let number = self.args.second.as_ref().and_then(|word| crate::parse::number(word));
+        let is_path = self.args.what == super::What::Path;
+        Node::Name(name.into()).find_lid(client, &self.names, number.filter(|_| !is_path))
     }
 
     fn lid_of(&self, sa: &Sa, guid: Guid) -> Result<Lid> {

@@ -98,7 +98,8 @@ fn wait(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let peer = args.endpoint.as_ref().map(|it| args.destination.target(it)).transpose()?;
+    let peer = args.endpoint.as_ref().map(|it| args.destination.target(it, &args.port.choice()));
+    let peer = peer.transpose()?;
     let config = args.destination.apply(args.cm.config())?;
     let map = config.address_map.clone();
     let own_class = config.cm.mode.class();

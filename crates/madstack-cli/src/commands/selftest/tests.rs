@@ -26,7 +26,8 @@ async fn selftest_on(machine: Machine, host: &Host, line: String) -> Vec<Check> 
     let config = args.cm.config();
     let class = config.cm.mode.class();
     let stack = &Stack::open_on_with(host.transport(), config).unwrap();
-    let peer = args.endpoint.as_ref().map(|it| args.destination.target(it).unwrap());
+    let peer =
+        args.endpoint.as_ref().map(|it| args.destination.target(it, &PortChoice::ANY).unwrap());
     let checks =
         Suite { args, stack, machine: &machine, ports: &stack.ports(), class, peer }.run().await;
     assert!(checks.iter().all(|it| it.remedy.is_none() == (it.result == Verdict::Passed)));

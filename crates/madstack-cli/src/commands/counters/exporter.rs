@@ -1,0 +1,118 @@
+//! `madstack counters --metrics-address`: sweeps for ever, and serves the latest.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Result, ensure};
+use mad_fabric::{CounterFilter, CounterSweep, Problem, Readings};
+use mad_topology::{NameMap, Topology};
+use madstack::Client;
+use madstack::stats::prometheus::{Family, Labels};
+use madstack_daemon::MetricsServer;
+
+use super::{Args, Scope, check_port, read};
+use crate::{output, sweep};
+
+struct Exporter<'a> {
+    client: &'a Client,
+    names: &'a NameMap,
+    filter: &'a CounterFilter,
+    topology: Topology,
+    /// The time between discoveries, and when the next is due. `None` for a saved topology.
+    discovery: Option<(Duration, Instant)>,
+    latest: Readings,
+}
+
+/// Only a failure of the first sweep ends it. After a later one, the metrics grow old.
+pub(super) fn run(
+    args: &Args,
+    address: SocketAddr,
+    client: &Client,
+    scope: Scope,
+    names: &NameMap,
+    filter: &CounterFilter,
+) -> Result<Infallible> {
+    let (topology, discovery) = match scope {
+        Scope::Saved(topology) => (topology, None),
+        _ => (Topology::new(), Some((args.rediscover, Instant::now()))),
+    };
+    let mut exporter =
+        Exporter { client, names, filter, topology, discovery, latest: Readings::default() };
+    let server = MetricsServer::start(address)?;
+    let mut last_failure = None;
+    for round in 0_u64.. {
+        let began = Instant::now();
+        match exporter.sweep() {
+            Ok(()) => {
+                let (text, took) = (exporter.latest.prometheus().to_string(), began.elapsed());
+                let interval = args.interval;
+                server.offer(text.into(), move || times(began.elapsed(), took, interval));
+                last_failure = None;
+            }
+            Err(error) if round == 0 => return Err(error),
+            Err(error) => {
+                let failure = format!("{error:#}");
+                if last_failure.replace(failure.clone()) != Some(failure) {
+                    output::note(format_args!("{error:#}; the metrics stay as they were"));
+                }
+            }
+        }
+        if round == 0 {
+            output::note(format_args!("metrics are at http://{}/metrics", server.address()));
+        }
+        thread::sleep(args.interval.saturating_sub(began.elapsed()));
+    }
+    unreachable!("there is at most one round a second")
+}
+
+impl Exporter<'_> {
+    fn sweep(&mut self) -> Result<()> {
+        check_port(self.client)?;
+        let has_moved =
+            |it: &Problem| matches!(it, Problem::StaleLid { .. } | Problem::NoLid { .. });
+        let plan = match &mut self.discovery {
+            Some((period, due))
+                if *due <= Instant::now() || self.latest.problems.iter().any(has_moved) =>
+            {
+                let found = sweep::discover(self.client, self.names)?;
+                let plan = CounterSweep::of_fabric(&found);
+                if found.topology.nodes().len() > 1 {
+                    (self.topology, *due) = (found.topology, Instant::now() + *period);
+                }
+                plan
+            }
+            _ if self.client.port()?.has_smi() => {
+                CounterSweep::of_saved(&self.topology).with_links()
+            }
+            _ => CounterSweep::of_saved(&self.topology),
+        };
+        let mut readings = read(self.client, plan.with_filter(self.filter.clone()), self.names)?;
+        // Each problem is told once, when it appears.
+        let known: std::collections::HashSet<_> =
+            self.latest.problems.iter().map(Problem::to_string).collect();
+        let problems = readings.problems.iter().map(Problem::to_string);
+        if readings.has_counters() || self.latest.ports.is_empty() {
+            problems.filter(|problem| !known.contains(problem)).for_each(output::note);
+        }
+        ensure!(readings.has_counters(), "no port gave its counters");
+        readings.remember_cables(&self.latest);
+        self.latest = readings;
+        Ok(())
+    }
+}
+
+fn times(age: Duration, took: Duration, interval: Duration) -> String {
+    let gauges = [
+        ("sweep_age_seconds", "The time since the sweep of these metrics began.", age),
+        ("sweep_duration_seconds", "How long that sweep took.", took),
+        ("sweep_interval_seconds", "How often a sweep is due.", interval),
+    ];
+    let write = |f: &mut fmt::Formatter<'_>| {
+        gauges.iter().try_for_each(|(name, help, time)| {
+            Family::new(f, name, help)?.sample(Labels::NONE, time.as_secs_f64())
+        })
+    };
+    fmt::from_fn(write).to_string()
+}
