@@ -1,7 +1,8 @@
 # For `promtool test rules`. Ports 1 to 5 each have one fault, and port 6 is healthy.
 rule_files: [../../packaging/fabric-alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: 'madstack_port_info{instance="i",node_guid="g",port="1",description="leaf",name="rack-7",former_peer_port="9",former_peer_description="host"}'
         values: 1x30
       - series: 'madstack_port_cable_lost{instance="i",node_guid="g",port="1"}'

@@ -86,7 +86,9 @@ pub fn perfquery_counters(text: &str) -> BTreeMap<String, u64> {
 #[track_caller]
 pub fn assert_between(before: &BTreeMap<String, u64>, port: &Value, after: &BTreeMap<String, u64>) {
     let ours = port["counters"].as_object().unwrap();
-    assert_eq!((ours.len(), before.len()), (21, 21), "{port} {before:?}");
+    // perfquery prints PortXmitWait even if the agent says that it has none.
+    let lacks_wait = !ours.contains_key("port_xmit_wait") && after["portxmitwait"] == 0;
+    assert_eq!((ours.len() + usize::from(lacks_wait), before.len()), (21, 21), "{port} {before:?}");
     for (name, value) in ours {
         let name = name.replace('_', "");
         let range = before[&name]..=after[&name];

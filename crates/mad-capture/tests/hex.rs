@@ -91,7 +91,7 @@ fn the_order_in_a_word_is_found_or_refused() {
     let found = only_mad(dump(&get, |_, hex, _| words(&hex)).as_bytes());
     assert_eq!(found.mad.as_bytes()[..32], get);
 
-    let either = "0103020100000001 0000000000000007 0011000000001100";
+    let either = "0103020101020301 0000000000000007 0011000000001100";
     let error = read(either.as_bytes()).1.unwrap().to_string();
     assert!(error.contains("in either byte order"), "{error}");
 }

@@ -47,7 +47,7 @@ fn a_route_that_loops_or_strays_is_named_where_it_does() {
     let client = Stack::open_on(host.transport()).unwrap().smi(&PortChoice::ANY).unwrap();
     let ending = |entry: u8| {
         let table = *LinearForwardingTable::new().set_ports(Array([entry; 64]));
-        client.set(DirectedRoute::new(&[1, 2]).unwrap(), 0, &table).wait().unwrap();
+        client.set(DirectedRoute::new(&[1, 2]).unwrap(), &table, 0).wait().unwrap();
         let found = mad_fabric::run(&client, Discovery::new(), |_| {}).wait().unwrap();
         let (from, to) = (found.topology.origin().unwrap(), fabric.host("b").unwrap().lid());
         mad_fabric::trace(&client, found, from, to).wait().unwrap().ending

@@ -179,10 +179,10 @@ fn zeros_and_saturation_show_in_every_form() {
     let mut json = serde_json::to_value(&readings).unwrap();
     assert_eq!(json["ports"][0]["counters"].take()["port_rcv_errors"], 0);
     let port = json!({
-        "node_guid": "0x0000000000200000", "description": "s", "port": 7, "lid": 1, "peer": null,
+        "node_guid": "0x0000000000200000", "description": "s", "name": null, "port": 7, "lid": 1, "peer": null,
         "complete": true, "counters": null, "saturated": ["link_downed_counter"],
     });
-    let all = json!({"version": 1, "ports": [port], "complete": true, "problems": [], "omitted_problems": 0});
+    let all = json!({"version": 1, "time": null, "filtered": false, "ports": [port], "complete": true, "problems": [], "omitted_problems": 0});
     assert_eq!(json, all);
 
     let metrics = readings.prometheus().to_string();

@@ -69,7 +69,8 @@ impl Inbox {
             _ => 0,
         });
         let is_small = size(request) <= mad_wire::Mad::SIZE;
-        self.notices.len() < MAX_INBOUND && (is_small || sizes.sum::<usize>() < MAX_INBOUND_BYTES)
+        let waiting = self.notices.len() - usize::from(self.standing().is_some());
+        waiting < MAX_INBOUND && (is_small || sizes.sum::<usize>() < MAX_INBOUND_BYTES)
     }
 
     /// Files a notice, and hands over the wakers of those who wait.

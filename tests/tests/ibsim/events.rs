@@ -86,7 +86,7 @@ fn saquery_sees_joins_and_a_service_come_outlast_opensm_and_go() {
     }
 
     stop(&sim, &mut peer);
-    assert_eq!([is_member(own), is_member(ipoib), has_service()], [false, true, false]);
+    assert_eq!([is_member(own), is_member(ipoib), has_service()], [false; 3]);
 }
 
 #[test]

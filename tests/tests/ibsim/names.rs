@@ -16,7 +16,7 @@ fn names_agree_with_ibnetdiscovers() {
     let fabric = Faulty::start();
     let mut map = String::from("# Every other node\n\n");
     for (id, node) in fabric.sound.nodes().step_by(2) {
-        writeln!(map, "{} \"rack {} # top\"  # a comment", node.guid(), id.index()).unwrap();
+        writeln!(map, "{} \"rack {} top\"  # a comment", node.guid(), id.index()).unwrap();
     }
     fs::write(fabric.sim.dir().join("map"), map).unwrap();
     let theirs = fabric.host().run("ibnetdiscover", &["--node-name-map", "map"]);

@@ -59,7 +59,7 @@ fn our_initiator_shares_a_disk_with_the_kernels_and_probes_tell_servers_apart() 
     let checked = run.read("checked.txt");
     assert!(
         checked
-            .starts_with("Some(16909060) neither end of this is aligned PeerDisconnected(0x627965"),
+            .starts_with("Some(16909060) neither end of this is aligned PeerDisconnected(627965"),
         "{checked}"
     );
 }

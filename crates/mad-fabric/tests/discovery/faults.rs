@@ -20,7 +20,7 @@ fn a_mute_node_is_listed_by_route_and_neighbor_and_the_rest_is_found() {
     assert_eq!((&json["version"], &json["complete"]), (&json!(1), &json!(false)));
     let problem = json!({
         "kind": "mute", "route": "0,1,2", "failure": "no_reply",
-        "neighbor": {"node_guid": "0x0200000200000006", "description": "leaf-0-0", "port": 2},
+        "neighbor": {"node_guid": "0x0200000200000006", "description": "leaf-0-0", "name": null, "port": 2},
         "message": "Get(NodeInfo) of the node at route 0,1,2, behind port 2 of 0x0200000200000006 \
                     \"leaf-0-0\": no reply; the node may be hung, or need an M_Key",
     });

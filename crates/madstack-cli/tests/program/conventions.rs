@@ -16,7 +16,7 @@ fn bad_usage_is_refused_before_any_port_is_opened() {
         ("ping 192.0.2.1:1 --timers fast", "expected adaptive or linux"),
         ("listen 1 --timers Linux --daemon", "cannot be used with"),
         ("ping 7471", "name the peer's address too"),
-        ("ping --lid leaf:1", "\"leaf\": "),
+        ("ping --lid 70000:1", "\"leaf\": "),
         ("ping 192.0.2.1:1 --timeout 500", "a bare number is seconds"),
         ("selftest --gid 1:1", "\"1\": "),
         ("selftest --role connect", "ADDRESS:PORT"),

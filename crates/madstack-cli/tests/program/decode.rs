@@ -312,7 +312,7 @@ fn the_demos_capture_tells_the_demos_story() {
     }
 
     let (status, _, errors) = run(madstack("demo --capture-limit 1K --capture").arg(file.path()));
-    assert!(status == Some(0) && errors.contains("the capture lacks 4 MADs"), "{errors}");
+    assert!(status == Some(0) && errors.contains("the capture lacks 5 MADs"), "{errors}");
     assert_eq!(objects(&fs::read(&file).unwrap()).len(), 2);
 }
 

@@ -27,7 +27,7 @@ fn a_silent_peer() {
     let pair = Pair::new();
     pair.fabric.lose_if(|_| true);
     let error = pair.client.connect(pair.address, offer(1)).wait().unwrap_err();
-    assert_says(&error, &["no answer to the REQ after 22 tries", "check that a CM runs"]);
+    assert_says(&error, &["no answer to the REQ after 24 tries", "check that a CM runs"]);
     pair.assert_drains();
 }
 

@@ -121,8 +121,10 @@ fn a_path_on_which_nobody_answered_is_asked_for_again() {
     request.timing.deadline = Some(SECOND);
     subnet.ours.connect(target, request).wait().unwrap_err();
     subnet.there.set_mute(false);
-    drop(connect(&subnet.ours, target, offer(4), &listener));
+    // The silence has made it ask once already, in case the LID had changed.
     assert_eq!(subnet.fabric.sa_queries(), 2);
+    drop(connect(&subnet.ours, target, offer(4), &listener));
+    assert_eq!(subnet.fabric.sa_queries(), 3);
 }
 
 #[test]

@@ -17,10 +17,11 @@ use madstack::wire::smp::{SmInfo, SmState, Subnet, Trap};
 use madstack::wire::{Class, GidTrap, InformInfo, LinkStateTrap, Method, Notice, Status};
 use madstack::wire::{Text, TrapNumber};
 use madstack::{
-    Client, Gid, Lid, Offer, PKey, Pending, PortChoice, Qpn, Registration, ServiceId, SmMark,
+    Client, Gid, Lid, Offer, PKey, Pending, PortChoice, QKey, Qpn, Registration, ServiceId, SmMark,
     Stack, Target,
 };
 
+const IPOIB_QKEY: QKey = QKey(0x0b1b);
 const SERVICE: ServiceId = ServiceId(0x1234_5678);
 
 #[derive(Parser)]
@@ -122,11 +123,10 @@ fn reports(stack: &Stack) -> Result<()> {
     Ok(())
 }
 
-/// With the Q_Key of rdma_cm's UDP port space, so that the kernel can join the same group.
-fn creating(mgid: Gid) -> Query<McMemberRecord> {
+fn creating(mgid: Gid, qkey: QKey) -> Query<McMemberRecord> {
     query!(McMemberRecord {
         mgid: mgid,
-        qkey: cm::UDP_QKEY,
+        qkey: qkey,
         pkey: PKey::DEFAULT,
         sl: 0,
         flow_label: 0,
@@ -135,7 +135,8 @@ fn creating(mgid: Gid) -> Query<McMemberRecord> {
 }
 
 fn join(stack: &Stack, group: Gid) -> Result<()> {
-    let held = stack.sa(&PortChoice::ANY)?.join(creating(group)).wait()?;
+    // With the Q_Key of rdma_cm's UDP port space, so that the kernel can join the same group.
+    let held = stack.sa(&PortChoice::ANY)?.join(creating(group, cm::UDP_QKEY)).wait()?;
     println!("joined");
     while let Some(interruption) = unless_stopped(held.interrupted()) {
         interruption?;
@@ -152,7 +153,7 @@ fn hold(stack: &Stack, groups: &[Gid]) -> Result<()> {
     let sa = stack.sa(&PortChoice::ANY)?.with_refresh(Some(Duration::from_millis(500)));
     let mut joined = Vec::new();
     for &mgid in groups {
-        let held = sa.join(creating(mgid)).wait()?;
+        let held = sa.join(creating(mgid, IPOIB_QKEY)).wait()?;
         println!("joined {} at {:#x}", held.record().mgid(), held.record().mlid().0);
         joined.push(held);
     }

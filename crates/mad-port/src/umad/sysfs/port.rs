@@ -30,7 +30,9 @@ impl Sysfs {
         let usable = guid.filter(|guid| *guid != Guid(0));
         port.id = PortId { guid: usable.unwrap_or_else(|| self.stand_in_guid(device)), number };
         port.device = device.to_owned();
-        let known = known.iter().copied().find(|known| known.port.id == port.id);
+        // A device for SMI alone has the identity of the port that it serves.
+        let is_same = |known: &&Found| known.port.id == port.id && known.port.device == device;
+        let known = known.iter().copied().find(is_same);
         let mut found = Found {
             files: Err(Error::NoMads { port: port.to_string() }),
             port,
