@@ -10,6 +10,9 @@ use crate::{Name, Node, NodeId, NodeKind, PortRef, Topology};
 
 const DEGRADED: &str = "color=darkorange, fontcolor=darkorange3, penwidth=3";
 const INACTIVE: &str = "color=blue, fontcolor=blue, style=dotted, penwidth=2";
+/// For the nodes at a fault's ends, since in a large graph other nodes can hide its line.
+const AT_DEGRADED: &str = "style=filled, fillcolor=orange";
+const AT_LOST: &str = "style=filled, fillcolor=salmon";
 const LOST: &str = "color=red, fontcolor=red, style=dashed, penwidth=3";
 
 /// A fabric as a graph for Graphviz, which `Display` writes.
@@ -124,19 +127,27 @@ impl<'a> Dot<'a> {
 
 impl Display for Dot<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str("graph fabric {\n  overlap=false;\n  edge [fontsize=8];\n")?;
-        if self.is_folded {
+        f.write_str("graph fabric {\n")?;
+        if !self.is_folded {
+            f.write_str("  rankdir=LR;\n  ranksep=1.5;\n  overlap=false;\n  edge [fontsize=8];\n")?;
+        } else {
             // Ranks would put a hundred switches into one row, and take minutes for their edges.
-            f.write_str("  layout=sfdp;\n  overlap=prism;\n  outputorder=edgesfirst;\n")?;
+            f.write_str(
+                "  layout=sfdp;\n  overlap=prism;\n  sep=\"+16\";\n  outputorder=edgesfirst;\n",
+            )?;
             f.write_str("  node [style=filled, fillcolor=white];\n  edge [fontsize=14];\n")?;
         }
         let lost = self.lost_cables();
         let mut ends: Vec<_> = lost.iter().flatten().map(|&(node, _)| node).collect();
-        let hidden = self.hidden(&ends.iter().map(|node| node.guid()).collect());
+        let damaged = ends.iter().map(|node| node.guid()).collect();
+        let hidden = self.hidden(&damaged);
         let mut nodes = self.topology.sorted();
         nodes.retain(|(id, _)| !hidden.contains(id));
         for &(id, node) in &nodes {
-            write_node(f, node, &self.remarks(id, &hidden), None)?;
+            let mut links = node.linked_ports().map(|(n, ..)| self.topology.link(id.port(n)));
+            let style = links.any(|link| link.is_degraded()).then_some(AT_DEGRADED);
+            let style = damaged.contains(&node.guid()).then_some(AT_LOST).or(style);
+            write_node(f, node, &self.remarks(id, &hidden), style)?;
         }
         ends.retain(|node| self.topology.find(node.guid()).is_none());
         ends.sort_unstable_by_key(|node| node.guid());
