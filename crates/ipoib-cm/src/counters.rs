@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::wire::LinkAddress;
 
-/// docs/ulps.md describes each.
+/// docs/ipoib-cm.md describes each.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Counters {
     pub(crate) tx_packets: u64,

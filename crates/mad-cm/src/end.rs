@@ -48,10 +48,18 @@ impl fmt::Display for End {
         match self {
             Self::Disconnected(_) => f.write_str("disconnected"),
             Self::PeerDisconnected(_) => f.write_str("disconnected by the peer"),
-            Self::Rejected(Rejection { reason, private_data, .. }) => match private_data.to_hex() {
-                hex if hex.is_empty() => write!(f, "rejected by the peer: {reason}"),
-                hex => write!(f, "rejected by the peer: {reason}, with private data {hex}"),
-            },
+            Self::Rejected(Rejection { reason, private_data, .. }) => {
+                write!(f, "rejected by the peer: {reason}")?;
+                let (data, hex) = (private_data.trimmed(), private_data.to_hex());
+                let is_text = data.len() > 4 && data.iter().all(|byte| matches!(byte, 32..127));
+                match (data, is_text) {
+                    ([], _) => Ok(()),
+                    (_, false) => write!(f, ", with private data {hex}"),
+                    (_, true) => {
+                        write!(f, ", with private data {hex} (\"{}\")", data.escape_ascii())
+                    }
+                }
+            }
             Self::Local => f.write_str("ended by this side"),
             Self::TimedOut(silence) => write!(f, "{silence}"),
             Self::Undecided => f.write_str("not accepted or rejected before the peer gave up"),

@@ -130,7 +130,8 @@ impl Node {
                 let name = name.as_bytes();
                 let own = port.name.as_ref().map(Name::as_bytes).unwrap_or_default();
                 let both = [own, port.description.as_bytes().trim_ascii()];
-                let words = both.iter().flat_map(|text| text.split(u8::is_ascii_whitespace));
+                let words =
+                    both.iter().flat_map(|text| text.split(|byte| b" \t;:/".contains(byte)));
                 let fits = [
                     own == name,
                     both[1] == name,
@@ -148,8 +149,10 @@ impl Node {
     pub(crate) fn only_match(&self, ports: &[EndPort], number: Option<u8>) -> Result<EndPort> {
         let mut matches = self.matches(ports);
         let is_one_node = matches.windows(2).all(|it| it[0].node_guid == it[1].node_guid);
-        if is_one_node && matches.iter().any(|port| Some(port.number) == number) {
-            matches.retain(|port| Some(port.number) == number);
+        if let (true, 2.., Some(number)) = (is_one_node, matches.len(), number) {
+            let guid = matches[0].node_guid;
+            matches.retain(|port| port.number == number);
+            anyhow::ensure!(!matches.is_empty(), "{guid} has no port {number} with a link here");
         }
         self.only(matches)
     }
@@ -173,7 +176,7 @@ impl Node {
             [port] => Ok(port.clone()),
             [] => bail!("no node here has {what}; `madstack links` lists them"),
             _ => bail!(
-                "several ports go by {what}; give a LID, or a whole name, of one of these {}:{}{more}",
+                "several ports go by {what}; give the LID of one of these {}:{}{more}",
                 matches.len(),
                 listed.collect::<String>()
             ),

@@ -25,7 +25,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 fn main() -> Result<()> {
     let (arguments, stack) = (std::env::args().skip(1).collect::<Vec<_>>(), Stack::open()?);
     let outcome = match &arguments[..] {
-        [role, address, count] if role == "serve" => serve(&stack, address.parse()?, count.parse()?),
+        [role, address, count] if role == "serve" => {
+            serve(&stack, address.parse()?, count.parse()?)
+        }
         [role, address, count] if role == "ask" => ask(&stack, address.parse()?, count.parse()?),
         _ => Err(USAGE.into()),
     };
@@ -88,8 +90,11 @@ impl Queues {
     /// One more queue pair, with one receive posted under its index.
     fn add(&mut self) -> Result<&Endpoint<BasicQueuePair>> {
         let mut builder = self.domain.create_qp_builder();
-        builder.setup_send_cq(Arc::clone(&self.completions)).setup_recv_cq(Arc::clone(&self.completions));
-        let (endpoint, index) = (Endpoint::new(&self.device, builder.build()?)?, self.endpoints.len());
+        builder
+            .setup_send_cq(Arc::clone(&self.completions))
+            .setup_recv_cq(Arc::clone(&self.completions));
+        let (endpoint, index) =
+            (Endpoint::new(&self.device, builder.build()?)?, self.endpoints.len());
         endpoint.with(|qp| {
             let mut receives = qp.start_post_recv();
             receives.construct_wr(index as u64);

@@ -85,6 +85,20 @@ impl Status {
     pub const RNR_RETRY_EXCEEDED: Self = Self(sys::IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
+impl Status {
+    pub(crate) const fn remedy(self) -> &'static str {
+        match self {
+            Self::FLUSHED => "; the queue pair has stopped, and `Connection::closed` tells why",
+            Self::REMOTE_ACCESS => {
+                "; check that the peer's region still exists, allows this, and is long enough"
+            }
+            Self::RETRY_EXCEEDED => "; the peer or the way to it is gone",
+            Self::RNR_RETRY_EXCEEDED => "; the peer must post its receives sooner",
+            _ => "",
+        }
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: the name is a static string, also for an unknown status.

@@ -36,7 +36,7 @@ pub enum Error {
     },
 
     /// A work request completed with an error.
-    #[error("{work} {id} failed: {status}, vendor code {vendor_code:#x}")]
+    #[error("{work} {id} failed: {status}, vendor code {vendor_code:#x}{}", status.remedy())]
     #[non_exhaustive]
     Failed {
         /// The number that it was posted with.

@@ -23,7 +23,7 @@ fn a_discovery_is_captured_with_an_answer_to_each_question() {
 fn the_log_of_smpquery_is_decoded_and_the_data_of_smpdump_is_not() {
     let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
     let host = sim.on("host-0-0-0");
-    host.run_opensm_once();
+    let _opensm = sim.on("host-1-0-0").start_opensm();
     let decode = |command: &str| {
         host.run("sh", &["-c", &format!("{command} >text 2>&1")]);
         crate::discover::madstack(host, &["decode", "text"])
@@ -37,6 +37,9 @@ fn the_log_of_smpquery_is_decoded_and_the_data_of_smpdump_is_not() {
         let has = |method: &str| text.contains(&format!("{method}({attribute})"));
         assert!(status == Some(0) && has("Get") && has("GetResp"), "{command}: {text}{complaints}");
     }
+    let table = decode("saquery -dd -p --src-to-dst 1:2").1;
+    assert!(table.contains("GetTableResp(PathRecord)"), "{table}");
+    assert!(decode("smpquery -d nodeinfo 1").2.contains("only with -dd"));
     for command in ["smpdump 1 0x11", "smpdump 2 0x11", "smpdump -D 0,1 0x11 | head -4 | cat"] {
         let (status, text, complaints) = decode(command);
         assert!(status == Some(1) && complaints.contains("smpdump"), "{text}{complaints}");

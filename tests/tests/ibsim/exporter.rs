@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use mad_topology::Topology;
+use madstack_tests::ibsim::{Ibsim, Program};
 use madstack_tests::paths::program;
 use madstack_tests::promtool::{self, Prometheus};
 use serde_json::Value;
@@ -11,6 +13,11 @@ use crate::discover::madstack;
 use crate::faults::{Faulty, places};
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/fabric-alerts.yml");
+
+fn address_of(exporter: &mut Program<'_>) -> String {
+    exporter.wait_for("/metrics\n");
+    exporter.log().split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned()
+}
 
 #[test]
 fn each_rule_fires_for_its_fault_alone() {
@@ -26,11 +33,10 @@ fn prometheus_alerts_on_the_pulled_cables_and_the_narrow_link() {
         let args = ["--metrics-address", "127.0.0.1:0", "--interval", "2s", "--only", "errors"];
         let args = [&["counters", "-o", "16", "--rediscover", rediscover][..], &args].concat();
         let mut exporter = fabric.host().start(program("madstack"), &args);
-        exporter.wait_for("/metrics\n");
-        let log = exporter.log();
-        (exporter, log.split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned())
+        let address = address_of(&mut exporter);
+        (exporter, address)
     };
-    let (exporter, address) = start("1h");
+    let (_exporter, address) = start("1h");
     let page = promtool::get(&address, "/metrics").unwrap();
     promtool::check(&page);
     assert!(page.contains("\nmadstack_sweep_age_seconds ") && !page.contains("xmit_data"));
@@ -49,12 +55,36 @@ fn prometheus_alerts_on_the_pulled_cables_and_the_narrow_link() {
         let found = [named(alerts, "InfinibandCableLost"), named(alerts, "InfinibandLinkDegraded")];
         found == [lost.clone(), narrow.clone()] && alerts.len() == 6
     });
-    drop(exporter);
+    drop(prometheus);
 
     // A new discovery lacks the adapter, but the switches' ports remember their cables.
     let prometheus = Prometheus::start(&other, Path::new(RULES), "3s").unwrap();
     let switches = fabric.places(&[fabric.pulled[0][0], fabric.pulled[0][1], fabric.pulled[1][1]]);
     prometheus.wait_for("madstack_port_cable_lost", |ports| places(ports) == switches);
+}
+
+#[test]
+fn the_exporter_discovers_at_once_after_a_new_link_or_new_lids() {
+    let sim = Ibsim::start(Topology::fat_tree(4).unwrap());
+    let host = sim.on("host-0-0-0");
+    sim.console(r#"Unlink "leaf-3-1"[2]"#);
+    host.run_opensm_once();
+    let args = ["counters", "--metrics-address", "127.0.0.1:0", "--interval", "1s"];
+    let mut exporter = host.start(program("madstack"), &args);
+    let prometheus = Prometheus::start(&address_of(&mut exporter), Path::new(RULES), "1s").unwrap();
+    let hosts = |ports: &[Value]| {
+        let hosts =
+            ports.iter().filter(|it| it["description"].as_str().unwrap().starts_with("host"));
+        Vec::from_iter(hosts.map(|it| it["lid"].as_str().unwrap().parse::<u16>().unwrap()))
+    };
+    prometheus.wait_for("madstack_port_info", |ports| hosts(ports).len() == 15);
+    sim.console(r#"ReLink "leaf-3-1"[2]"#);
+    host.run_opensm_once();
+    prometheus.wait_for("madstack_port_info", |ports| hosts(ports).len() == 16);
+    drop(host.start_opensm_with(&["--lmc", "2", "--reassign_lids"]));
+    prometheus.wait_for("madstack_port_info", |ports| {
+        hosts(ports).iter().filter(|&lid| lid % 4 == 0).count() == 16
+    });
 }
 
 #[test]

@@ -61,6 +61,12 @@ fn rises_resets_and_thresholds_are_told_apart() {
     assert!(status == 4 && text.contains("+40") && !text.contains("+5 "), "{text}");
     assert!(text.contains("(reset: it was 500)"), "{text}");
 
+    // Port 4 was below its threshold, and so is not in this file.
+    save("above", &above.to_string());
+    let (status, text) = counters("counters --since above --threshold-file limits --check");
+    assert!(status == 4 && text.contains("+40  (its whole value"), "{text}");
+    assert_eq!(counters("counters --errors --only traffic").0, 2);
+
     let chosen = json("counters leaf-3-1 4 --only SymbolErrorCounter,link_downed");
     let expected = json!({"symbol_error_counter": 40, "link_downed_counter": 0});
     assert_eq!(chosen["ports"][0]["counters"], expected);

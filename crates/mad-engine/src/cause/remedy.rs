@@ -8,6 +8,9 @@ pub(super) fn remedy(end: &End) -> &'static str {
     match end {
         End::Rejected(rejection) => match rejection.reason {
             RejReason::INVALID_SERVICE_ID => NO_LISTENER,
+            RejReason::CONSUMER if !rejection.private_data.trimmed().is_empty() => {
+                "; its application refused, and that data is its reason"
+            }
             RejReason::CONSUMER => {
                 "; its application refused, or listens on another address: see the peer's log"
             }

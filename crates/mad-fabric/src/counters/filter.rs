@@ -92,6 +92,12 @@ impl CounterFilter {
         Ok(())
     }
 
+    /// Whether any counter that it shows can be an error.
+    pub fn shows_errors(&self) -> bool {
+        all_names()
+            .any(|name| self.shows(name) && (is_fault(name) || self.thresholds.contains_key(name)))
+    }
+
     pub(super) fn shows(&self, name: &str) -> bool {
         self.shown.as_ref().is_none_or(|names| names.contains(&name))
     }

@@ -60,6 +60,14 @@ impl Readings {
         }
     }
 
+    /// How many ports show that the topology may be out of date: those that are up but lead to no
+    /// known node, and those that have lost no cable and yet were not read.
+    pub fn unexplained_ports(&self) -> usize {
+        let is_new = |port: &Reading| port.port > 0 && port.is_up() && port.peer.is_none();
+        let is_missing = |port: &Reading| !port.is_complete() && port.former_peer.is_none();
+        self.ports.iter().filter(|port| is_new(port) || is_missing(port)).count()
+    }
+
     /// Whether any port gave its counters.
     pub fn has_counters(&self) -> bool {
         let has_some = |port: &Reading| port.basic.is_some() || port.extended.is_some();

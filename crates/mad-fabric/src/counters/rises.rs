@@ -70,7 +70,8 @@ impl Baseline {
 #[derive(Clone, Copy, Debug, Serialize)]
 struct Rise {
     counter: &'static str,
-    before: u64,
+    /// `None` if the baseline lacks it. It is then listed only if its whole value is an error.
+    before: Option<u64>,
     now: u64,
     /// After a reset or at the maximum, the true rise may be larger.
     rise: u64,
@@ -103,11 +104,11 @@ impl Readings {
         let mut rises =
             Rises { readings: self, elapsed, ports: Vec::new(), compared: 0, unknown: 0 };
         for port in self.ports.iter().filter(|port| port.counters().next().is_some()) {
-            let known = port.counters().filter_map(|it| Some((it, baseline.value(port, it.name)?)));
-            let mut all: Vec<_> =
-                known.map(|(now, before)| rises.rise(port, now, before)).collect();
-            *if all.is_empty() { &mut rises.unknown } else { &mut rises.compared } += 1;
-            all.retain(|it| match only_errors {
+            let rise = |now: Counter| rises.rise(port, now, baseline.value(port, now.name));
+            let mut all: Vec<_> = port.counters().map(rise).collect();
+            let is_known = all.iter().any(|it| it.before.is_some());
+            *if is_known { &mut rises.compared } else { &mut rises.unknown } += 1;
+            all.retain(|it| match only_errors || it.before.is_none() {
                 true => it.error || it.reset && !is_traffic(it.counter),
                 false => it.rise > 0 || it.reset || it.saturated,
             });
@@ -120,9 +121,9 @@ impl Readings {
 }
 
 impl Rises<'_> {
-    fn rise(&self, port: &Reading, now: Counter, before: u64) -> Rise {
-        let (reset, saturated) = (now.value < before, now.is_saturated());
-        let rise = if reset { now.value } else { now.value - before };
+    fn rise(&self, port: &Reading, now: Counter, before: Option<u64>) -> Rise {
+        let (reset, saturated) = (Some(now.value) < before, now.is_saturated());
+        let rise = now.value - before.filter(|_| !reset).unwrap_or(0);
         let mut risen = now;
         risen.value = if saturated { now.value } else { rise };
         Rise {
@@ -130,7 +131,7 @@ impl Rises<'_> {
             before,
             now: now.value,
             rise,
-            per_second: self.elapsed.map(|elapsed| rise as f64 / elapsed.as_secs_f64()),
+            per_second: before.and(self.elapsed).map(|elapsed| rise as f64 / elapsed.as_secs_f64()),
             reset,
             saturated,
             error: port.filter.is_error(&risen),
@@ -155,9 +156,10 @@ impl Display for Rises<'_> {
             for Rise { counter, before, rise, per_second, reset, saturated, .. } in rises {
                 write!(f, "  {counter:<32}{:>20}", format!("+{rise}"))?;
                 per_second.iter().try_for_each(|rate| write!(f, "  {}/s", rounded(*rate)))?;
-                match (reset, saturated) {
-                    (_, true) => writeln!(f, "  (saturated: stuck at its maximum)")?,
-                    (true, _) => writeln!(f, "  (reset: it was {before})")?,
+                match (before, reset, saturated) {
+                    (.., true) => writeln!(f, "  (saturated: stuck at its maximum)")?,
+                    (None, ..) => writeln!(f, "  (its whole value, since the file lacks it)")?,
+                    (Some(before), true, _) => writeln!(f, "  (reset: it was {before})")?,
                     _ => writeln!(f)?,
                 }
             }

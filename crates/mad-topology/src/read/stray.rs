@@ -34,6 +34,9 @@ pub(super) fn refuse_other_report(line: &str) -> Result<(), String> {
         ["Ca" | "Switch" | "Router", ":", _, "ports"] => {
             "the list of `ibnetdiscover -l`, -H, -S or -R, which has no cables"
         }
+        ["switch" | "adapter" | "router", guid, ..] if guid.starts_with("0x") => {
+            "the report of `madstack links`"
+        }
         ["CA:" | "Switch:", ..] => "the report of iblinkinfo",
         [guid, ..] if guid.starts_with("0x") && line.contains("==(") => "the report of iblinkinfo",
         ["<" | ">", next, ..] if next.starts_with('[') || next.starts_with("vendid=") => {

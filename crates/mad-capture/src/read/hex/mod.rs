@@ -23,6 +23,7 @@ const TRANSPORT_HEADERS_SIZE: usize = 20;
 const SMP_DATA_SIZE: usize = 64;
 const ONLY_SMP_DATA: &str = "its 64 bytes have no MAD header; smpdump prints only an SMP's data, \
     and `smpquery -dd` the whole MAD";
+const NO_MADS: &str = "it is a log of libibmad, which has the MADs only with -dd";
 
 pub(super) fn read(file: &[u8]) -> Result<Vec<Packet>, Error> {
     // No text begins with this byte, so the file is the MAD itself.
@@ -30,19 +31,23 @@ pub(super) fn read(file: &[u8]) -> Result<Vec<Packet>, Error> {
         return packet(file).map(|packet| vec![packet]).map_err(Error::BadDump);
     }
     let text = Text::decode(file, usize::MAX).or(Err(Error::UnknownFormat))?;
-    let dumps = match libibmad::read(numbered(&text)) {
+    let has_line = |start: &str| numbered(&text).any(|(_, line)| line.starts_with(start));
+    let packets = match libibmad::read(numbered(&text)) {
         Some(_) if file.len() > LIMIT => Err("it is over 16 MiB; decode a part of it".into()),
-        Some(dumps) => dumps,
+        Some(packets) => packets,
         None if file.len() > DUMP_LIMIT => {
             Err("it is over 256 KiB; `text2pcap` converts long dumps".into())
         }
-        None if numbered(&text).any(|(_, line)| line.starts_with("SMP status")) => {
-            Err(ONLY_SMP_DATA.into())
+        None if has_line("SMP status") => Err(ONLY_SMP_DATA.into()),
+        None => {
+            let bare = || bare::read(numbered(&text)).map(|dump| vec![dump]);
+            let dumps = rows::read(numbered(&text)).unwrap_or_else(bare);
+            let dumps =
+                dumps.map_err(|cause| if has_line("ibwarn:") { NO_MADS.into() } else { cause });
+            dumps.and_then(|dumps| dumps.iter().map(Dump::packet).collect())
         }
-        None => rows::read(numbered(&text))
-            .unwrap_or_else(|| bare::read(numbered(&text)).map(|dump| vec![dump])),
     };
-    dumps.and_then(|dumps| dumps.iter().map(Dump::packet).collect()).map_err(Error::BadDump)
+    packets.map_err(Error::BadDump)
 }
 
 /// Bytes in the order in which the text has them.
@@ -124,7 +129,7 @@ fn packet(bytes: &[u8]) -> Result<Packet, String> {
             "its {length} bytes are more than a MAD's 256, and are not one packet with a MAD"
         ));
     }
-    let mad = Mad::from_bytes(bytes)
+    let packet @ Packet { mad, .. } = bare_packet(bytes)
         .ok_or(format!("it has {length} bytes in hex, and a MAD's header alone has 24"))?;
     let class = mad.header.class();
     if length == SMP_DATA_SIZE {
@@ -137,6 +142,11 @@ fn packet(bytes: &[u8]) -> Result<Packet, String> {
         // A NodeInfo begins as the header of such an SMP does.
         Err(format!("it has only {length} of a MAD's 256 bytes, too few to be sure of it"))
     } else {
-        Ok(Packet { envelope: None, psn: None, mad, length, is_snapped: false })
+        Ok(packet)
     }
+}
+
+fn bare_packet(bytes: &[u8]) -> Option<Packet> {
+    let (mad, length) = (Mad::from_bytes(bytes)?, bytes.len());
+    Some(Packet { envelope: None, psn: None, mad, length, is_snapped: false })
 }

@@ -1,5 +1,6 @@
 //! `madstack counters --metrics-address`: sweeps for ever, and serves the latest.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -22,6 +23,8 @@ struct Exporter<'a> {
     topology: Topology,
     /// The time between discoveries, and when the next is due. `None` for a saved topology.
     discovery: Option<(Duration, Instant)>,
+    /// The ports that the latest discovery could not explain either.
+    unexplained: usize,
     latest: Readings,
 }
 
@@ -38,8 +41,15 @@ pub(super) fn run(
         Scope::Saved(topology) => (topology, None),
         _ => (Topology::new(), Some((args.rediscover, Instant::now()))),
     };
-    let mut exporter =
-        Exporter { client, names, filter, topology, discovery, latest: Readings::default() };
+    let mut exporter = Exporter {
+        client,
+        names,
+        filter,
+        topology,
+        discovery,
+        unexplained: 0,
+        latest: Readings::default(),
+    };
     let server = MetricsServer::start(address)?;
     let mut last_failure = None;
     for round in 0_u64.. {
@@ -70,28 +80,31 @@ pub(super) fn run(
 impl Exporter<'_> {
     fn sweep(&mut self) -> Result<()> {
         check_port(self.client)?;
-        let has_moved =
-            |it: &Problem| matches!(it, Problem::StaleLid { .. } | Problem::NoLid { .. });
-        let plan = match &mut self.discovery {
-            Some((period, due))
-                if *due <= Instant::now() || self.latest.problems.iter().any(has_moved) =>
-            {
-                let found = sweep::discover(self.client, self.names)?;
-                let plan = CounterSweep::of_fabric(&found);
-                if found.topology.nodes().len() > 1 {
-                    (self.topology, *due) = (found.topology, Instant::now() + *period);
-                }
-                plan
-            }
-            _ if self.client.port()?.has_smi() => {
-                CounterSweep::of_saved(&self.topology).with_links()
-            }
-            _ => CounterSweep::of_saved(&self.topology),
+        let is_due = self.discovery.is_some_and(|(_, due)| due <= Instant::now());
+        let plan = if is_due {
+            let found = sweep::discover(self.client, self.names)?;
+            let plan = CounterSweep::of_fabric(&found);
+            self.topology = found.topology;
+            plan
+        } else if self.client.port()?.has_smi() {
+            CounterSweep::of_saved(&self.topology).with_links()
+        } else {
+            CounterSweep::of_saved(&self.topology)
         };
         let mut readings = read(self.client, plan.with_filter(self.filter.clone()), self.names)?;
+        let unexplained = readings.unexplained_ports();
+        if let Some((period, due)) = &mut self.discovery {
+            let lacks_lid = |it: &Problem| matches!(it, Problem::NoLid { .. });
+            if !readings.has_counters() || readings.problems.iter().any(lacks_lid) {
+                *due = Instant::now();
+            } else if is_due {
+                (*due, self.unexplained) = (Instant::now() + *period, unexplained);
+            } else if unexplained > self.unexplained {
+                *due = Instant::now();
+            }
+        }
         // Each problem is told once, when it appears.
-        let known: std::collections::HashSet<_> =
-            self.latest.problems.iter().map(Problem::to_string).collect();
+        let known: HashSet<_> = self.latest.problems.iter().map(Problem::to_string).collect();
         let problems = readings.problems.iter().map(Problem::to_string);
         if readings.has_counters() || self.latest.ports.is_empty() {
             problems.filter(|problem| !known.contains(problem)).for_each(output::note);

@@ -146,6 +146,9 @@ impl Args {
         if let Some(file) = &self.threshold_file {
             input::parse_file(file, CounterFilter::MAX_FILE_SIZE, |it| filter.read_thresholds(it))?;
         }
+        if (self.check || self.wants_only_errors()) && !filter.shows_errors() {
+            bail!(bad_usage("--only leaves out every error counter, so no error could be found"));
+        }
         Ok(filter)
     }
 }
@@ -203,7 +206,7 @@ fn print_rises(
     let rises = readings.since(baseline, args.wants_only_errors());
     ensure!(
         rises.compared_ports() > 0 || !readings.has_counters(),
-        "{:?} has none of these ports' counters; save it with the same arguments and --json",
+        "{:?} has none of the counters that were asked for; save it with the same arguments and --json",
         args.since.clone().unwrap_or_default()
     );
     let printed = if args.json { output::versioned_json(&rises) } else { output::lines(&rises) };
