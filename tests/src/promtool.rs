@@ -86,7 +86,8 @@ impl Prometheus {
             labels = series.map(|it| it["metric"].clone()).collect();
             is_ready(&labels)
         });
-        assert!(is_done, "{query} gives {labels:#?}");
+        let targets = || get(&self.address, "/api/v1/targets");
+        assert!(is_done, "{query} gives {labels:#?}\nIts targets: {:?}", targets());
         labels
     }
 }

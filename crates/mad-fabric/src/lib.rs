@@ -42,7 +42,9 @@ mod sweep;
 mod trace;
 
 pub use changes::{Change, Changes};
-pub use counters::{Baseline, CounterFilter, CounterSweep, FilterError, Reading, Readings, Rises};
+pub use counters::{
+    Baseline, CounterFilter, CounterSweep, FilterError, KnownCables, Reading, Readings, Rises,
+};
 pub use discovery::{Discovered, Discovery};
 pub use driver::run;
 pub use links::{Links, Listed};

@@ -50,16 +50,18 @@ fn prometheus_alerts_on_the_pulled_cables_and_the_narrow_link() {
     let alerts = prometheus.wait_for("ALERTS", |alerts| !alerts.is_empty());
     assert_eq!((named(&alerts, "InfinibandLinkDegraded"), alerts.len()), (narrow.clone(), 2));
     fabric.pull();
-    // Until the subnet manager has routed around the cables, other ports cannot be read.
-    prometheus.wait_for("ALERTS", |alerts| {
-        let found = [named(alerts, "InfinibandCableLost"), named(alerts, "InfinibandLinkDegraded")];
-        found == [lost.clone(), narrow.clone()] && alerts.len() == 6
-    });
-    drop(prometheus);
-
-    // A new discovery lacks the adapter, but the switches' ports remember their cables.
-    let prometheus = Prometheus::start(&other, Path::new(RULES), "3s").unwrap();
+    // Until the subnet manager has routed around the cables, other ports cannot be read. The
+    // adapter has an alert of its own only until a discovery no longer finds it.
     let switches = fabric.places(&[fabric.pulled[0][0], fabric.pulled[0][1], fabric.pulled[1][1]]);
+    prometheus.wait_for("ALERTS", |alerts| {
+        let found = named(alerts, "InfinibandCableLost");
+        [&lost, &switches].contains(&&found)
+            && named(alerts, "InfinibandLinkDegraded") == narrow
+            && alerts.len() == found.len() + 2
+    });
+
+    // The switches' ports remember their cables, however often the fabric is discovered.
+    let prometheus = Prometheus::start(&other, Path::new(RULES), "3s").unwrap();
     prometheus.wait_for("madstack_port_cable_lost", |ports| places(ports) == switches);
 }
 

@@ -3,6 +3,7 @@
 
 mod agent;
 mod filter;
+mod known_cables;
 mod plan;
 mod prometheus;
 mod readings;
@@ -17,6 +18,7 @@ use mad_wire::{Lid, Mad};
 use crate::{Discovered, Failure, Problem, Problems, Progress, Request, Sweep, Token};
 use agent::{Agent, Identity, PmaQuery};
 pub use filter::{CounterFilter, FilterError};
+pub use known_cables::KnownCables;
 pub use readings::{Reading, Readings};
 pub use rises::{Baseline, Rises};
 

@@ -1,6 +1,5 @@
 //! The results of a counter sweep, as text and as JSON.
 
-use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
@@ -44,20 +43,6 @@ impl Readings {
             peers.for_each(|peer| peer.name_node(names));
         }
         self.problems.places_mut().for_each(|place| place.name_node(names));
-    }
-
-    /// Gives each port that is down the far end that it had in `earlier`, as its
-    /// [`Reading::former_peer`]. A discovery alone cannot tell a lost cable from an unused port.
-    pub fn remember_cables(&mut self, earlier: &Self) {
-        let peers = earlier.ports.iter().filter_map(|port| {
-            Some(((port.node_guid, port.port), port.peer.as_ref().or(port.former_peer.as_ref())?))
-        });
-        let peers: HashMap<_, _> = peers.collect();
-        for port in self.ports.iter_mut().filter(|port| port.peer.is_none()) {
-            // A link that is up again leads to an unknown node until the next discovery.
-            let peer = peers.get(&(port.node_guid, port.port)).filter(|_| !port.is_up());
-            port.former_peer = port.former_peer.take().or(peer.map(|&peer| peer.clone()));
-        }
     }
 
     /// How many ports show that the topology may be out of date: those that are up but lead to no

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Result, ensure};
-use mad_fabric::{CounterFilter, CounterSweep, Problem, Readings};
+use mad_fabric::{CounterFilter, CounterSweep, KnownCables, Problem, Readings};
 use mad_topology::{NameMap, Topology};
 use madstack::Client;
 use madstack::stats::prometheus::{Family, Labels};
@@ -25,6 +25,7 @@ struct Exporter<'a> {
     discovery: Option<(Duration, Instant)>,
     /// The ports that the latest discovery could not explain either.
     unexplained: usize,
+    cables: KnownCables,
     latest: Readings,
 }
 
@@ -48,6 +49,7 @@ pub(super) fn run(
         topology,
         discovery,
         unexplained: 0,
+        cables: KnownCables::default(),
         latest: Readings::default(),
     };
     let server = MetricsServer::start(address)?;
@@ -95,11 +97,14 @@ impl Exporter<'_> {
         let unexplained = readings.unexplained_ports();
         if let Some((period, due)) = &mut self.discovery {
             let lacks_lid = |it: &Problem| matches!(it, Problem::NoLid { .. });
-            if !readings.has_counters() || readings.problems.iter().any(lacks_lid) {
-                *due = Instant::now();
-            } else if is_due {
+            // That includes a discovery that has met a fabric in the middle of a change.
+            let is_outdated = unexplained > self.unexplained
+                || !readings.has_counters()
+                || readings.problems.iter().any(lacks_lid);
+            if is_due {
                 (*due, self.unexplained) = (Instant::now() + *period, unexplained);
-            } else if unexplained > self.unexplained {
+            }
+            if is_outdated {
                 *due = Instant::now();
             }
         }
@@ -110,7 +115,7 @@ impl Exporter<'_> {
             problems.filter(|problem| !known.contains(problem)).for_each(output::note);
         }
         ensure!(readings.has_counters(), "no port gave its counters");
-        readings.remember_cables(&self.latest);
+        self.cables.update(&mut readings);
         self.latest = readings;
         Ok(())
     }
