@@ -134,9 +134,12 @@ pub(crate) fn agree(client: &mut Client, serial: u32) {
 /// A sample with a handle that fits, in which up to three values are changed.
 fn any_request(client: &Client, choose: &mut Choices<'_>, serial: u32) -> Value {
     let mut request = SAMPLES[choose.below(SAMPLES.len())].clone();
-    let (kind, fields) = request.as_object_mut().unwrap().iter_mut().next().unwrap();
+    let Some((kind, fields)) = request.as_object_mut().and_then(|it| it.iter_mut().next()) else {
+        return request;
+    };
     let recent = choose.recent(&client.known).map_or(1, |handle| handle.0);
-    let is_new = ["Listen", "Connect", "Lookup", "FindRoute"].contains(&&kind[..]);
+    let is_new =
+        ["Listen", "Connect", "Lookup", "FindRoute", "Join", "FindGroup"].contains(&&kind[..]);
     fields["handle"] = if is_new { 2 * u64::from(serial) + 1 } else { recent }.into();
     if let Some(qpn) = fields.pointer_mut("/connect/offer/qpn") {
         *qpn = (serial << 8).into();
