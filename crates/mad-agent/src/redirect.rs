@@ -1,8 +1,8 @@
 //! Following a ClassPortInfo to where a class is served (IBTA volume 1, 13.5.2).
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use mad_wire::{Class, ClassPortInfo, Gid, Lid, Mad, Oui, PKey, PortId, QKey, Qpn};
 use zerocopy::FromBytes;
 

@@ -1,9 +1,9 @@
 //! The table of our requests, and their places in the windows.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use mad_wire::{Mad, MadHeader, PortId, Qpn};
 
 use crate::redirect::Service;
@@ -139,15 +139,15 @@ pub(crate) type Lane = (PortId, Qpn);
 pub(crate) struct Transactions {
     by_tid: HashMap<u32, (TransactionId, Transaction)>,
     windows: HashMap<Lane, Window>,
-    pub(crate) timers: Timers<TransactionId>,
+    pub(crate) timers: Timers<TransactionId, foldhash::fast::RandomState>,
     last_id: TransactionId,
 }
 
 impl Transactions {
     pub(crate) fn new(seed: u32) -> Self {
         Self {
-            by_tid: HashMap::new(),
-            windows: HashMap::new(),
+            by_tid: HashMap::default(),
+            windows: HashMap::default(),
             timers: Timers::default(),
             last_id: TransactionId(seed.into()),
         }

@@ -1,6 +1,8 @@
 //! Whose turn it is on one queue pair.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use mad_wire::{Class, Mad};

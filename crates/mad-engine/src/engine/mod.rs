@@ -82,7 +82,7 @@ pub struct Engine {
     path_queries: BTreeMap<TransactionId, PathQuery>,
     /// The jobs that last until they are closed, and follow their port when it changes.
     standing: BTreeSet<Key>,
-    timers: Timers<Key>,
+    timers: Timers<Key, foldhash::fast::RandomState>,
 
     notices: VecDeque<(Key, Notice)>,
     /// In a daemon, how each connection stood whose failure is among the notices.

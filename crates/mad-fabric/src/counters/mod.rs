@@ -9,9 +9,10 @@ mod prometheus;
 mod readings;
 mod rises;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use mad_topology::{Link, PortRef, Topology};
 use mad_wire::{Lid, Mad};
 
@@ -106,7 +107,7 @@ impl CounterSweep {
     fn new(agents: Vec<Agent>, problems: Problems) -> Self {
         let turns: VecDeque<_> = (0..agents.len()).filter(|&n| !agents[n].is_done()).collect();
         let agents_done = agents.len() - turns.len();
-        let in_flight = HashMap::new();
+        let in_flight = HashMap::default();
         Self {
             agents,
             problems,

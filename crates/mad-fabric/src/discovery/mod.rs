@@ -5,8 +5,9 @@ mod answers;
 mod cables;
 mod question;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
+use foldhash::HashMap;
 use mad_topology::{NameMap, PortRef, Topology};
 use mad_wire::smp::{Capabilities, Capabilities2, NodeInfo, Subnet};
 use mad_wire::{Attribute, DirectedRoute, Lid, Mad, MadHeader, ManagementClass, Method, Status};
@@ -86,7 +87,7 @@ impl Discovery {
             report: Discovered::default(),
             visits: Vec::new(),
             queue: [Job::Start].into(),
-            in_flight: HashMap::new(),
+            in_flight: HashMap::default(),
             requests: 0,
             loose_ends: BTreeMap::new(),
             is_full: false,

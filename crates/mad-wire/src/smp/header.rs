@@ -45,17 +45,18 @@ impl DirectedHeader {
 impl Mad {
     /// Makes this SMP one that is about to leave along `route`, with no part by LID.
     pub fn set_route(&mut self, route: &DirectedRoute) -> &mut Self {
-        let mut path = Array([0; 64]);
-        path[1..=route.hops().len()].copy_from_slice(route.hops());
+        const PATHS: usize = 128;
+        // A sweep sends a route with each MAD, and an `Array` is written one entry at a time.
+        let paths = &mut zerocopy::IntoBytes::as_mut_bytes(self)[PATHS..];
+        paths.fill(0);
+        paths[1..=route.hops().len()].copy_from_slice(route.hops());
         self.header.set_class(Class::SUBNET_DIRECTED);
         self.directed_header_mut()
             .set_returning(false)
             .set_hop_pointer(0)
             .set_hop_count(route.hops().len() as u8)
             .set_dr_slid(Lid::PERMISSIVE)
-            .set_dr_dlid(Lid::PERMISSIVE)
-            .set_initial_path(path)
-            .set_return_path(Array([0; 64]));
+            .set_dr_dlid(Lid::PERMISSIVE);
         self
     }
 }

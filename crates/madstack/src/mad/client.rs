@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use mad_agent::{Address, Patience, Port};
 use mad_engine::{Cause, Engine, Handle, Message, Need, Notice, PortChoice, Target};
 use mad_wire::{
-    Attribute, Class, DirectedRoute, Gid, Lid, MKey, Mad, Method, PKey, PortId, Qpn, ServiceId,
+    Attribute, Class, DirectedRoute, Gid, Lid, MKey, Mad, MadHeader, Method, PKey, PortId, Qpn,
+    ServiceId,
 };
 
 use crate::owned_handle::OwnedHandle;
@@ -183,11 +184,11 @@ impl Client {
 
     /// Sends a message that has no response, once.
     pub fn send(&self, peer: impl Into<Peer>, mad: Mad) -> Pending<Result<()>> {
-        let peer = peer.into();
+        let (peer, header) = (peer.into(), mad.header);
         let sent =
             self.addressed(peer, mad, |engine, _, to, mad| engine.send(to, mad).map(|()| false));
         self.stack.pending(async move {
-            sent.await.map(drop).map_err(|cause| failed_mad(&mad, peer, cause))
+            sent.await.map(drop).map_err(|cause| failed_mad(&header, peer, cause))
         })
     }
 
@@ -208,12 +209,12 @@ impl Client {
         body: Option<Vec<u8>>,
         result: fn(Option<Message>) -> Option<T>,
     ) -> Pending<Result<T>> {
-        let response = self.transact(peer, mad, body);
+        let (header, response) = (mad.header, self.transact(peer, mad, body));
         self.stack.pending(async move {
             let outcome = response
                 .await
                 .and_then(|response| result(response).ok_or(Cause::BadResponse("a Send has none")));
-            outcome.map_err(|cause| failed_mad(&mad, peer, cause))
+            outcome.map_err(|cause| failed_mad(&header, peer, cause))
         })
     }
 
@@ -329,10 +330,10 @@ pub(crate) fn failed(method: Method, what: impl fmt::Display, peer: Peer, cause:
     Error::new(format_args!("{method} {what} at {peer}"), cause)
 }
 
-fn failed_mad(mad: &Mad, peer: Peer, cause: Cause) -> Error {
-    let (attribute, class) = (mad.header.attribute_id(), mad.header.class().0);
+fn failed_mad(header: &MadHeader, peer: Peer, cause: Cause) -> Error {
+    let (attribute, class) = (header.attribute_id(), header.class().0);
     failed(
-        mad.header.method(),
+        header.method(),
         format_args!("attribute {attribute} of class {class:#04x}"),
         peer,
         cause,
