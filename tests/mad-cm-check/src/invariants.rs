@@ -78,7 +78,8 @@ impl<R: Copy + Debug + Hash + Ord> Arrivals<R> {
     }
 
     /// Lets a request come again if it has ended because its REP was lost, or refused as stale.
-    pub fn ended(&mut self, request: R, end: &End) {
+    /// Says whether it may.
+    pub fn ended(&mut self, request: R, end: &End) -> bool {
         let has_rep_failed = match end {
             End::TimedOut(silence) => silence.message == MessageKind::Rep && !silence.by_deadline,
             End::Rejected(rejection) => rejection.reason == RejReason::STALE_CONNECTION,
@@ -87,6 +88,7 @@ impl<R: Copy + Debug + Hash + Ord> Arrivals<R> {
         if has_rep_failed {
             self.0.remove(&request);
         }
+        has_rep_failed
     }
 
     pub(crate) fn retain(&mut self, is_known: impl Fn(R) -> bool) {

@@ -221,6 +221,8 @@ impl Node {
             is_kept
         });
         // A successor knows a request only by its connection.
-        self.arrivals.retain(|request| self.held.values().any(|it| it.partner == Some(request)));
+        self.arrivals.retain(|request| {
+            self.held.values().any(|it| it.partner == Some(request) && !it.has_rep_failed)
+        });
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct Held {
     pub(super) partner: Option<Tag>,
     pub(super) is_lookup: bool,
     pub(super) awaits_path: bool,
+    /// It then no longer stands for its request, which may come again.
+    pub(super) has_rep_failed: bool,
     peer: usize,
     offered: Option<(Qpn, (u8, u8))>,
 }
@@ -66,7 +68,15 @@ impl Node {
     fn new_handle(&self, peer: usize, is_lookup: bool) -> Held {
         let serial = self.spent.connections + self.spent.lookups + self.spent.arrivals;
         let tag = Tag { host: self.host as u8, serial };
-        Held { tag, partner: None, is_lookup, awaits_path: false, peer, offered: None }
+        Held {
+            tag,
+            partner: None,
+            is_lookup,
+            awaits_path: false,
+            has_rep_failed: false,
+            peer,
+            offered: None,
+        }
     }
 
     fn hold(&mut self, id: CommId, held: Held) -> Verdict {
@@ -185,8 +195,10 @@ impl Node {
                 Invariant::OneFinalEvent.require(was_awaited, format_args!("{id} loads no path"))
             }
             EventKind::Closed(end) => {
-                if let Some(request) = self.held.get(&id).and_then(|held| held.partner) {
-                    self.arrivals.ended(request, end);
+                if let Some(held) = self.held.get_mut(&id)
+                    && let Some(request) = held.partner
+                {
+                    held.has_rep_failed = self.arrivals.ended(request, end);
                 }
                 self.handles.closed(id)
             }
