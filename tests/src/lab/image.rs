@@ -74,6 +74,7 @@ fn lay_out_system(root: &Path) -> Result<()> {
     let etc = root.join("etc");
     copy(Path::new("/etc/libibverbs.d"), &etc)?;
     copy(Path::new("/etc/alternatives"), &etc)?;
+    fs::write(etc.join("hosts"), "127.0.0.1 localhost\n")?;
     fs::write(etc.join("passwd"), "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")?;
     Ok(fs::write(etc.join("group"), "root:x:0:\nnogroup:x:65534:\n")?)
 }
