@@ -64,7 +64,7 @@ listening() {
     if [[ $RUN ]]; then wait-for-text /tmp/said listening; else wait-for-listener $1; fi
 }
 # On Soft-RoCE, UCX 1.13 often aborts in this way once it has finished, also with the kernel's CM at both ends.
-aborted_after_success() { [[ $(</tmp/said) == *"exit with status 'OK'"*"wait_ctx->cb_id == (-1)"* ]]; }
+aborted_after_success() { grep -qF 'wait_ctx->cb_id == (-1)' /tmp/said && grep -q 'End of the Client run' /tmp/said; }
 finish() { wait $! || { local status=$?; aborted_after_success || { echo "status $status: $(</tmp/said)"; false; }; }; }
 # Each says whether the pair must run again. The words are perftest's for a REJ.
 server_again() {

@@ -149,6 +149,8 @@ impl Client {
                 Request::Listen { handle, .. }
                 | Request::Connect { handle, .. }
                 | Request::Lookup { handle, .. }
+                | Request::Join { handle, .. }
+                | Request::FindGroup { handle, .. }
                 | Request::FindRoute { handle, .. } => {
                     self.is_exact &= self.open.insert(handle);
                     self.known.push(handle);
