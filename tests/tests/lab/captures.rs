@@ -56,12 +56,12 @@ fn the_demos_capture_is_read_in_each_form_that_wireshark_gives_it() {
     let dir = tempfile::tempdir().unwrap();
     let [capture, copy, dump] = ["capture", "copy", "dump"].map(|name| dir.path().join(name));
     output(Command::new(program("madstack")).args(["demo", "--capture"]).arg(&capture));
-    assert_eq!(tshark::assert_no_malformed_mad(&capture), 6);
+    assert_eq!(tshark::assert_no_malformed_mad(&capture), 7);
     let formats = ["pcap", "nsecpcap", "modpcap", "pcapng"];
-    assert_eq!(tshark::assert_decode_agrees(&capture, &formats), 6);
+    assert_eq!(tshark::assert_decode_agrees(&capture, &formats), 7);
 
     tshark::convert(&capture, "-s 128", &copy).unwrap();
-    assert!(decoded(&copy).iter().map(|mad| &mad["snapped"]).eq([&true; 6]));
+    assert!(decoded(&copy).iter().map(|mad| &mad["snapped"]).eq([&true; 7]));
 
     let sections = &decoded(&capture)[0]["sections"];
     let hex = output(Command::new("tshark").args(["-x", "-c", "1", "-r"]).arg(&capture));

@@ -63,11 +63,12 @@ fn first_mra(cell: Cell) -> TimeoutExp {
     if cell.stimulus == Stimulus::Silence { TIMEOUT } else { LONG }
 }
 
-/// Linux sends an MRA only in answer to a second try, so we do too. Before that, it would depend on
-/// the race with an early repeat how long madstack waits.
-fn outwait_first_try(peer: &mut Peer, cell: Cell) -> Result<()> {
+/// madstack heeds an MRA in full only if no early repeat may have drawn it, and those can last into
+/// the third try. So the MRA comes two tries later, unless the cell needs the tries for its silence.
+fn outwait_early_repeats(peer: &mut Peer, cell: Cell) -> Result<()> {
     if had_mra(cell.state) || (cell.state.is_asking() && cell.stimulus == Stimulus::Mra) {
-        peer.listen(TIMEOUT.duration() * 5 / 4, |_| false);
+        let tries = if cell.stimulus == Stimulus::Silence { 1.25 } else { 4.5 };
+        peer.listen(TIMEOUT.duration().mul_f32(tries), |_| false);
         peer.settle()?;
     }
     Ok(())
@@ -82,7 +83,7 @@ fn be_asked(peer: &mut Peer, cell: Cell) -> Result<()> {
     let ends_before_rep = cell.state.is_asking() && cell.stimulus == Stimulus::StaleRej;
     peer.call(&format!("connect {}", if ends_before_rep { 24 } else { SHORT.get() }))?;
     peer.expect(MessageKind::Req)?;
-    outwait_first_try(peer, cell)?;
+    outwait_early_repeats(peer, cell)?;
     match cell.state {
         State::ReqSent => return Ok(()),
         State::MraReqRcvd => return peer.send_mra(first_mra(cell)),
@@ -92,6 +93,9 @@ fn be_asked(peer: &mut Peer, cell: Cell) -> Result<()> {
     if cell.state >= State::Established {
         peer.call("establish")?;
         peer.expect(MessageKind::Rtu)?;
+        // The silence of other cells looks like loss, after which madstack sends each RTU twice.
+        peer.settle()?;
+        peer.messages.pop_if(|mad| mad.header.attribute_id() == MessageKind::Rtu.attribute_id());
     }
     Ok(())
 }
@@ -110,7 +114,7 @@ fn ask(peer: &mut Peer, cell: Cell) -> Result<()> {
     }
     peer.call("accept")?;
     peer.expect(MessageKind::Rep)?;
-    outwait_first_try(peer, cell)?;
+    outwait_early_repeats(peer, cell)?;
     match cell.state {
         State::RepSent => Ok(()),
         State::MraRepRcvd => peer.send_mra(first_mra(cell)),

@@ -95,7 +95,7 @@ fn no_quick_case_is_worse_than_with_linux() {
 }
 
 #[test]
-#[ignore = "takes 10 minutes"]
+#[ignore = "takes 8 minutes"]
 fn no_case_at_all_is_worse_than_with_linux() {
     compare("differential", &cases::all());
 }
