@@ -34,6 +34,9 @@ pub(crate) fn run(link: &Link, cell: Cell) -> Result<(Vec<String>, State)> {
             answers.extend(peer.describe_repeated());
         }
     }
+    if cell.stimulus == Stimulus::Mra && cell.state.is_asking() && !had_mra(cell.state) {
+        keep_sending_mras(&mut peer)?;
+    }
     let events = peer.events.clone();
     answers.extend(peer.take_answers());
     Ok((answers, probe::state(&mut peer, cell.state, &events).context("in the probe")?))
@@ -49,6 +52,9 @@ fn enter(link: &Link, cell: Cell) -> Result<Peer<'_>> {
         Role::Requester => be_asked(&mut peer, cell)?,
         Role::Listener => ask(&mut peer, cell)?,
     }
+    if had_mra(cell.state) && cell.stimulus != Stimulus::Silence {
+        keep_sending_mras(&mut peer)?;
+    }
     if cell.state > State::Established {
         close(&mut peer, cell.state)?;
     }
@@ -63,13 +69,25 @@ fn first_mra(cell: Cell) -> TimeoutExp {
     if cell.stimulus == Stimulus::Silence { TIMEOUT } else { LONG }
 }
 
-/// madstack heeds an MRA in full only if no early repeat may have drawn it, and those can last into
-/// the third try. So the MRA comes two tries later, unless the cell needs the tries for its silence.
-fn outwait_early_repeats(peer: &mut Peer, cell: Cell) -> Result<()> {
+/// Linux sends an MRA only in answer to a second try, so we do too.
+fn outwait_first_try(peer: &mut Peer, cell: Cell) -> Result<()> {
     if had_mra(cell.state) || (cell.state.is_asking() && cell.stimulus == Stimulus::Mra) {
-        let tries = if cell.stimulus == Stimulus::Silence { 1.25 } else { 4.5 };
-        peer.listen(TIMEOUT.duration().mul_f32(tries), |_| false);
+        peer.listen(TIMEOUT.duration() * 5 / 4, |_| false);
         peer.settle()?;
+    }
+    Ok(())
+}
+
+/// Answers each further repeat with an MRA, as Linux does, until they stop. madstack does not let an
+/// MRA hold it back that one of its early repeats may have drawn.
+fn keep_sending_mras(peer: &mut Peer) -> Result<()> {
+    const MOST: usize = 6;
+    for _ in 0..MOST {
+        let copies = peer.copies;
+        if !peer.listen(TIMEOUT.duration() * 3 / 2, |peer| peer.copies > copies) {
+            break;
+        }
+        peer.send_mra(LONG)?;
     }
     Ok(())
 }
@@ -83,7 +101,7 @@ fn be_asked(peer: &mut Peer, cell: Cell) -> Result<()> {
     let ends_before_rep = cell.state.is_asking() && cell.stimulus == Stimulus::StaleRej;
     peer.call(&format!("connect {}", if ends_before_rep { 24 } else { SHORT.get() }))?;
     peer.expect(MessageKind::Req)?;
-    outwait_early_repeats(peer, cell)?;
+    outwait_first_try(peer, cell)?;
     match cell.state {
         State::ReqSent => return Ok(()),
         State::MraReqRcvd => return peer.send_mra(first_mra(cell)),
@@ -114,7 +132,7 @@ fn ask(peer: &mut Peer, cell: Cell) -> Result<()> {
     }
     peer.call("accept")?;
     peer.expect(MessageKind::Rep)?;
-    outwait_early_repeats(peer, cell)?;
+    outwait_first_try(peer, cell)?;
     match cell.state {
         State::RepSent => Ok(()),
         State::MraRepRcvd => peer.send_mra(first_mra(cell)),
