@@ -80,11 +80,16 @@ fn check(kernel: Kernel) {
         let [ping, listen] = ["ping", "listen"].map(|it| run.json(&format!("{it}-{family}.json")));
         assert_pinged(&ping, 200);
         assert_served(&listen, 200);
+        // The requester may see no duplicate: Linux repeats a REP only if both RTUs are lost.
+        for (report, group, kind) in [
+            (&ping, "cm_tx_retries", "req"),
+            (&listen, "cm_tx_retries", "rep"),
+            (&listen, "cm_rx_duplicates", "dreq"),
+        ] {
+            let count = report["counters"][group][kind].as_u64().unwrap();
+            assert!(count > 0, "nothing was lost: {report}");
+        }
         for report in [ping, listen] {
-            for group in ["cm_tx_retries", "cm_rx_duplicates"] {
-                let counts = report["counters"][group].as_object().unwrap();
-                assert!(counts.values().any(|count| count != 0), "nothing was lost: {report}");
-            }
             let tables = report["tables"].as_object().unwrap();
             assert!(!tables.is_empty() && tables.values().all(|size| size == 0), "{report}");
         }

@@ -162,8 +162,14 @@ without_folder() {
     done
     echo $(($(warnings) - before)) >"$1.warnings"
 }
+# The journal is still giving back the room of the closed connections, so one filling may not do.
+is_full() {
+    if cat /dev/zero >>/run/filler 2>/dev/null; then exit 1; fi
+    "${bob[@]}" madstack ping "$PEER:7473" >/dev/null
+    (($(warnings) > before))
+}
 before=$(warnings)
-if cat /dev/zero >/run/filler 2>/dev/null; then exit 1; fi
+within 20 is_full
 without_folder full
 rm /run/filler
 within 20 has_counted rxe0 cm_tx_msgs/dreq 1020

@@ -83,7 +83,7 @@ if [[ $SUBJECT != kernel ]]; then
     listener=$!
     madstack ping 10.0.0.2:7474 --count 3 --window 3 --hold 1h --deadline 20s --json >moved.json &
     held=$!
-    until (($(madstack connections | grep -c ESTABLISHED) == 3)); do sleep 0.2; done
+    until (($(madstack connections | grep -c ESTABLISHED || :) == 3)); do sleep 0.2; done
 fi
 
 printf 'qos-levels\nqos-level\nname: default\nsl: 3\nend-qos-level\nend-qos-levels\n' >/tmp/qos
@@ -103,7 +103,14 @@ daemon_restarts() { [[ $SUBJECT == kernel ]] || daemon-cm claimed; }
 daemon_restarts
 each_way grh 10.0.0.
 
+# IPoIB has to forget its paths that have no GRH, or ARP would fail once the neighbour is stale.
+ip link set ib0 down
+peer ip link set ib1 down
+ip link set ib0 up
+peer ip link set ib1 up
+reach 10.0.0.1
 pair grh_required 1
+reach 10.0.0.1
 daemon_restarts
 each_way grh-required 10.0.0.
 if [[ $SUBJECT != kernel ]]; then
