@@ -14,7 +14,9 @@ use mad_port::{Interest, NamespaceSockets, Reactor};
 use nix::sys::socket::{getsockopt, sockopt};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use crate::namespace::{self, Passed};
+use crate::linger::without_lingering;
+use crate::namespace;
+use crate::passed::Passed;
 use crate::privilege::Privilege;
 
 /// The most that one client gets read in a round, so that a flood delays nobody else.
@@ -23,6 +25,11 @@ pub(crate) const READ_SIZE: usize = 16 << 10;
 const STALL_SIZE: usize = 256 << 10;
 /// This much is worth a write, whatever it says.
 const HOLD_SIZE: usize = 4 << 10;
+
+// Room for control messages. Linux passes at most 253 descriptors at once.
+const FOR_SOCKETS: usize = rustix::cmsg_space!(ScmRights(NamespaceSockets::MOST));
+const FOR_SENDER: usize = rustix::cmsg_space!(ScmCredentials(1));
+const FOR_ANYTHING: usize = rustix::cmsg_space!(ScmCredentials(1), ScmRights(253));
 
 /// Its name in the reactor too.
 pub(crate) type ClientId = u64;
@@ -85,16 +92,24 @@ impl Client {
 
     /// Reads once. `false` if the client has gone, and has nothing more to say.
     pub(crate) fn read(&mut self, buffer: &mut [u8]) -> bool {
-        const FOR_SOCKETS: usize = rustix::cmsg_space!(ScmRights(NamespaceSockets::MOST));
-        const FOR_SENDER: usize = rustix::cmsg_space!(ScmCredentials(1));
-        // The kernel closes each passed descriptor for which there is no room.
-        let room = match self.session {
-            None if !self.namespace.is_own() && self.passed.has_room() => FOR_SOCKETS,
+        // The kernel discards each passed descriptor for which there is no room. Guarding against
+        // that takes four system calls, so the usual read has room for all.
+        let room = match (self.session, self.passed.has_room()) {
+            (Some(_), true) => {
+                let is_there = self.receive(buffer, FOR_ANYTHING);
+                self.passed.close();
+                return is_there;
+            }
+            (None, true) if !self.namespace.is_own() => FOR_SOCKETS,
             _ if self.privilege.needs_sender() => FOR_SENDER,
-            _ => return self.socket.fill(buffer),
+            _ => 0,
         };
+        without_lingering(|| self.receive(buffer, room))
+    }
+
+    fn receive(&mut self, buffer: &mut [u8], room: usize) -> bool {
         self.socket.fill_by(buffer, |stream, buffer| {
-            let mut space = [MaybeUninit::uninit(); FOR_SOCKETS + FOR_SENDER];
+            let mut space = [MaybeUninit::uninit(); FOR_ANYTHING];
             let mut control = RecvAncillaryBuffer::new(&mut space[..room]);
             let mut parts = [IoSliceMut::new(buffer)];
             let read = recvmsg(stream, &mut parts, &mut control, RecvFlags::CMSG_CLOEXEC)?;

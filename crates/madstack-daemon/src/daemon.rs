@@ -1,7 +1,7 @@
 //! Starting, the loop, and stopping.
 //!
 //! One thread takes MADs, timers and clients, so all that is ready at one moment shares one write
-//! to the journal, and one to each client.
+//! to each client.
 
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use crate::folder::Folder;
 use crate::hub::Hub;
+use crate::linger::without_lingering;
 use crate::publish::{Outlets, Publisher, Server, metrics_file};
 use crate::{Error, Settings};
 
@@ -32,6 +33,8 @@ const LISTENER: u64 = 1 << 62;
 const STOP: u64 = LISTENER + 1;
 
 /// A daemon that has taken over from its predecessor, and is ready for clients.
+///
+/// It uses the signal `SIGURG`, which its thread must not block.
 #[derive(Debug)]
 pub struct Daemon {
     monitor: Monitor,
@@ -230,14 +233,15 @@ impl Daemon {
 
     fn leave(mut self) -> Result<(), Error> {
         self.publisher = None;
-        let hub = self.monitor.hub.lock().take();
-        if hub.is_some_and(|hub| !hub.leave())
-            && let Err(error) = self.folder.vacate()
-        {
+        let mut hub = self.monitor.hub.lock().take();
+        let has_no_successor = hub.as_mut().is_some_and(|hub| !hub.leave());
+        without_lingering(|| drop(hub));
+        if has_no_successor && let Err(error) = self.folder.vacate() {
             tracing::warn!(
                 "cannot remove the socket: {error}; new clients will wait for a successor"
             );
         }
+        without_lingering(|| drop(self));
         Ok(())
     }
 }

@@ -34,9 +34,12 @@ mod error;
 mod folder;
 mod hub;
 mod journal;
+#[allow(unsafe_code, reason = "it installs a signal handler")]
+mod linger;
 #[allow(unsafe_code, reason = "it maps a file, and calls the C library's allocator")]
 mod memory;
 mod namespace;
+mod passed;
 mod privilege;
 mod publish;
 mod settings;

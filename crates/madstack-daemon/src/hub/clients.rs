@@ -8,6 +8,7 @@ use mad_engine::{Cause, Handle, Key, SessionId};
 
 use super::{Hub, Session};
 use crate::client::{Client, ClientId};
+use crate::linger::without_lingering;
 
 /// How long a notice that only confirms waits for another to leave with. Each write wakes a client.
 const HOLD_TIME: Duration = Duration::from_millis(10);
@@ -156,6 +157,7 @@ impl Hub {
             self.end_session(session);
         }
         self.usages.forget_if_idle(client.uid);
+        without_lingering(|| drop(client));
     }
 
     /// Only the hello has a deadline. A client that is paused may leave any later frame unfinished.

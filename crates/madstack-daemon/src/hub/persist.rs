@@ -135,7 +135,7 @@ impl Hub {
     }
 
     /// Saves all for a successor, and says whether one is due.
-    pub(crate) fn leave(mut self) -> bool {
+    pub(crate) fn leave(&mut self) -> bool {
         self.tick_journal();
         self.save();
         // Even with no client, connections may still be closing, and the counters and IDs go on.

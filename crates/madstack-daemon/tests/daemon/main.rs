@@ -4,6 +4,7 @@ mod any_restart;
 mod bad_input;
 mod bench;
 mod journal;
+mod passed;
 mod raw;
 mod restart;
 mod script;
