@@ -135,7 +135,7 @@ impl Cm {
         // A REQ can come to one port of an adapter, and name a path that ends at another.
         let connections = self.connections.iter();
         let connections = connections
-            .filter(|entry| wanted(entry.peer.port) || wanted(entry.primary.address.port))
+            .filter(|entry| wanted(entry.peer().port) || wanted(entry.primary.address.port))
             .map(|entry| entry.local.id);
         let lookups = self.lookups.iter().filter(|(_, peer)| wanted(peer.port)).map(|(id, _)| id);
         let mut ids: Vec<CommId> = connections.chain(lookups).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mad_agent::{Address, Instant};
 use mad_wire::cm::PortSpace;
-use mad_wire::{CommId, Guid, Mtu, Oui, PKey, Psn, Qpn, ServiceId, TimeoutExp};
+use mad_wire::{CommId, Guid, Lid, Mtu, Oui, PKey, Psn, Qpn, ServiceId, TimeoutExp};
 use serde::{Deserialize, Serialize};
 
 use crate::exchange::migrate::Migration;
@@ -129,8 +129,8 @@ pub(crate) struct Connection {
     pub(crate) local: Side,
     /// All zeroes until the REP comes.
     pub(crate) remote: Side,
-    /// Where our MADs go.
-    pub(crate) peer: Address,
+    /// Where our MADs go, in the rare case that this is not the address of the primary path.
+    pub(crate) off_path: Option<Box<Address>>,
     /// The lower half of the peer's GID, by which it is found when its LID has changed.
     pub(crate) peer_port: Guid,
     pub(crate) transport: QpType,
@@ -159,7 +159,24 @@ pub(crate) struct Connection {
     pub(crate) private_data: Box<[u8]>,
 }
 
+impl QpPath {
+    pub(crate) fn off_path(&self, peer: Address) -> Option<Box<Address>> {
+        (peer != self.address).then(|| Box::new(peer))
+    }
+}
+
 impl Connection {
+    /// Where our MADs go.
+    pub(crate) fn peer(&self) -> Address {
+        self.off_path.as_deref().copied().unwrap_or(self.primary.address)
+    }
+
+    pub(crate) fn set_peer_lid(&mut self, lid: Lid) {
+        let mut peer = self.peer();
+        peer.lid = lid;
+        self.off_path = self.primary.off_path(peer);
+    }
+
     /// The refusal of a user's call that only `state` allows.
     pub(crate) fn require(&self, state: State) -> Result<(), Error> {
         match self.state {

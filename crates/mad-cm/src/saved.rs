@@ -54,7 +54,7 @@ impl Cm {
         let named = |side: &Side| Some(side.qpn).filter(|qpn| qpn.get() != 0);
         Some(Summary {
             state: connection.state,
-            peer: connection.peer,
+            peer: connection.peer(),
             source: self.source(id),
             local_qpn: named(&connection.local),
             remote_qpn: named(&connection.remote),
@@ -78,7 +78,7 @@ impl Cm {
             served,
             source: source.map(|(space, address)| (space, Scoped(address))),
             sides: (this.local, this.remote),
-            peer: Some(this.peer).filter(|peer| *peer != this.primary.address),
+            peer: this.off_path.as_deref().copied(),
             transport: this.transport,
             retry_count: this.retry_count,
             pkey: this.pkey,
@@ -99,7 +99,7 @@ impl Cm {
                     deadline - now,
                 )
             }),
-            peer_port: if this.peer.lid.is_unicast() { this.peer_port.0 } else { 0 },
+            peer_port: if this.peer().lid.is_unicast() { this.peer_port.0 } else { 0 },
         })
     }
 
@@ -136,7 +136,7 @@ impl Cm {
             }),
             local,
             remote,
-            peer,
+            off_path: saved.paths.0.off_path(peer),
             peer_port: Guid(saved.peer_port),
             transport: saved.transport,
             retry_count: saved.retry_count,

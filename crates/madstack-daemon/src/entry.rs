@@ -3,6 +3,7 @@
 //! The journal stores these fields by position. Add one at the end, with `#[serde(default)]`.
 
 use std::fmt::{self, Display};
+use std::mem::take;
 use std::time::{Duration, SystemTime};
 
 use mad_agent::Namespace;
@@ -30,7 +31,7 @@ pub(crate) struct Entry {
     began: u64,
     pub(crate) phase: Phase,
     /// The notices that a returning client may lack, each with the handle that it goes to.
-    pub(crate) notices: Vec<(Handle, Notice)>,
+    pub(crate) notices: Box<[(Handle, Notice)]>,
     /// How many at the end of those have yet to be written to the client's socket.
     #[serde(skip)]
     pub(crate) unwritten: u8,
@@ -118,7 +119,7 @@ pub(crate) fn since_1970(time: SystemTime) -> Duration {
 impl Entry {
     pub(crate) fn new(kind: Kind, began: SystemTime) -> Self {
         let began = since_1970(began).as_millis() as u64;
-        Self { kind, began, phase: Phase::default(), notices: Vec::new(), unwritten: 0 }
+        Self { kind, began, phase: Phase::default(), notices: Box::default(), unwritten: 0 }
     }
 
     pub(crate) fn age(&self) -> Duration {
@@ -134,15 +135,14 @@ impl Entry {
     pub(crate) fn keep(&mut self, handle: Handle, notice: Notice) {
         self.phase = notice.phase().unwrap_or(self.phase);
         self.forget_written();
-        self.notices.reserve_exact(1);
-        self.notices.push((handle, notice));
+        self.notices = take(&mut self.notices).into_iter().chain([(handle, notice)]).collect();
         self.unwritten += 1;
     }
 
     pub(crate) fn forget_written(&mut self) {
-        match usize::from(self.unwritten) {
-            0 => self.notices = Vec::new(),
-            unwritten => _ = self.notices.drain(..self.notices.len() - unwritten),
+        let written = self.notices.len() - usize::from(self.unwritten);
+        if written > 0 {
+            self.notices = take(&mut self.notices).into_iter().skip(written).collect();
         }
     }
 
@@ -159,7 +159,7 @@ impl Entry {
     /// always has one, so that a client which has given it up will close it.
     pub(crate) fn rewind(&mut self, handle: Handle) {
         if self.notices.is_empty() && self.phase == Phase::Established {
-            self.notices.push((handle, Notice::Established(Confirmation::Implied)));
+            self.notices = Box::new([(handle, Notice::Established(Confirmation::Implied))]);
         }
         self.unwritten = self.notices.len() as u8;
     }

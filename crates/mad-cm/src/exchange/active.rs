@@ -122,7 +122,7 @@ impl Cm {
             role: Role::Active { source },
             local,
             remote: Side::default(),
-            peer: primary.address,
+            off_path: None,
             peer_port: path.remote_gid.guid(),
             transport: connect.transport,
             retry_count,
@@ -179,7 +179,7 @@ impl Cm {
             State::ReqSent => return self.on_first_rep(now, rep, ece_options),
             _ if connection.remote.id != theirs => return Err(DropReason::UnknownConnection),
             State::RepReceived => self.ask_for_time(now, id),
-            State::Established => self.outbox.reply_again(connection.peer, rtu_of(connection)),
+            State::Established => self.outbox.reply_again(connection.peer(), rtu_of(connection)),
             _ => {}
         }
         Ok(Seen::Before)
@@ -244,7 +244,7 @@ impl Cm {
         let late = Late::StaleRep(id, theirs);
         self.memory.keep(late, None, Some(&rej), now + connection.peer_schedule.span());
         self.memory.save(late);
-        self.outbox.reply(connection.peer, rej);
+        self.outbox.reply(connection.peer(), rej);
         self.outbox.repeat_now(now, id);
     }
 
@@ -258,10 +258,10 @@ impl Cm {
         check_private_data(MessageKind::Rtu, 0, private_data)?;
         let connection = self.connections.in_state(id, State::RepReceived)?;
         connection.private_data = private_data.into();
-        self.outbox.reply(connection.peer, rtu_of(connection));
+        self.outbox.reply(connection.peer(), rtu_of(connection));
         // A Linux listener would take over 4 s to ask for a lost one.
-        if self.outbox.is_lossy(now, &connection.peer) {
-            self.outbox.reply_again(connection.peer, rtu_of(connection));
+        if self.outbox.is_lossy(now, &connection.peer()) {
+            self.outbox.reply_again(connection.peer(), rtu_of(connection));
         }
         self.become_established(now, id, Confirmation::RtuSent);
         Ok(())

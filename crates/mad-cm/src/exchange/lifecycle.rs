@@ -32,7 +32,7 @@ impl Cm {
             let unstretched = now + connection.peer_schedule.span();
             connection.peer_gives_up = connection.peer_gives_up.min(unstretched);
         }
-        self.stats.port_mut(connection.peer.port).connect_time.record(now - connection.began);
+        self.stats.port_mut(connection.peer().port).connect_time.record(now - connection.began);
         self.enter(now, id, State::Established);
         self.emit(id, EventKind::Established(by));
     }
@@ -41,7 +41,7 @@ impl Cm {
     pub(super) fn tell_closed(&mut self, id: CommId, end: End) {
         let Some(connection) = self.connections.get_mut(id) else { return };
         if !std::mem::replace(&mut connection.told_closed, true) {
-            tracing::debug!(%id, peer = %connection.peer, state = %connection.state, "{end}");
+            tracing::debug!(%id, peer = %connection.peer(), state = %connection.state, "{end}");
             let summary = if end.is_clean() { None } else { self.summary(id).map(Box::new) };
             self.events.push_back(Event { id, kind: EventKind::Closed(end), summary });
         }

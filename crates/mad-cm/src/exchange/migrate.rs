@@ -70,7 +70,7 @@ impl Cm {
         let private_data = fill(MessageKind::Lap, &[], private_data)?;
         let connection = self.connections.in_state(id, State::Established)?;
         connection.is_active().then_some(()).ok_or(Error::NotRequester)?;
-        let (peer, pkey) = (connection.peer, connection.pkey);
+        let (peer, pkey) = (connection.peer(), connection.pkey);
         let proposed = self.alternate_of((peer.port, pkey), path)?;
         let connection = self.connections.in_state(id, State::Established)?;
         let migration = connection.migration.get_or_insert_default();
@@ -211,7 +211,7 @@ impl Cm {
     fn send_apr(&mut self, id: CommId, apr: &mut Apr) {
         let Some(connection) = self.connections.get_mut(id) else { return };
         apr.set_local_comm_id(id).set_remote_comm_id(connection.remote.id);
-        self.outbox.reply(connection.peer, apr.to_mad());
+        self.outbox.reply(connection.peer(), apr.to_mad());
         if let Some(last) = connection.migration.as_mut().and_then(|entry| entry.last.as_mut()) {
             last.answer = Some(*apr);
         }
@@ -224,7 +224,7 @@ impl Cm {
         let Some(migration) = connection.migration.as_mut() else { return };
         if let Some(alternate) = migration.alternate.take() {
             migration.last = None;
-            (connection.primary, connection.peer) = (alternate, alternate.address);
+            (connection.primary, connection.off_path) = (alternate, None);
             // The alternate path may end at another port, of which we do not keep the GID.
             connection.peer_port = Guid(0);
             self.outbox.reroute(id, |outgoing| outgoing.to = alternate.address);

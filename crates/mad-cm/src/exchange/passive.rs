@@ -158,7 +158,7 @@ impl Cm {
             role: Role::Passive { listener, service_id },
             local: Side { id, guid: from.port.guid, psn, ..Side::default() },
             remote,
-            peer: wire_path::way_back(from, &path),
+            off_path: primary.off_path(wire_path::way_back(from, &path)),
             peer_port: path.remote_gid.guid(),
             transport,
             retry_count: req.retry_count(),
@@ -245,7 +245,7 @@ impl Cm {
                 rep.set_local_qpn(local.qpn).set_srq(offer.srq).set_flow_control(offer.flow_control)
             }
         };
-        let outgoing = Outgoing::new(connection.peer, &rep, connection.schedule);
+        let outgoing = Outgoing::new(connection.peer(), &rep, connection.schedule);
         self.enter(now, id, State::RepSent);
         self.outbox.ask(now, id, outgoing.with_ece_options(ece.options), None);
         Ok(())

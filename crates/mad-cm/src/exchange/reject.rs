@@ -53,7 +53,7 @@ impl Cm {
         if rej.reason() == RejReason::TIMEOUT {
             set_info(&mut rej, &connection.local.guid.0.to_be_bytes());
         }
-        self.outbox.reply(connection.peer, rej.to_mad());
+        self.outbox.reply(connection.peer(), rej.to_mad());
         self.finish(now, id, end, Some(rej));
     }
 
@@ -71,7 +71,7 @@ impl Cm {
     pub(super) fn cancel(&mut self, now: Instant, id: CommId, end: End) {
         let rej = self.cancellation(id).filter(|_| self.outbox.was_sent(id));
         if let Some((rej, connection)) = rej.zip(self.connections.get(id)) {
-            self.outbox.after_requests(connection.peer, rej.to_mad());
+            self.outbox.after_requests(connection.peer(), rej.to_mad());
         }
         self.finish(now, id, end, rej);
     }

@@ -61,7 +61,7 @@ impl Cm {
             .set_remote_comm_id(connection.remote.id)
             .set_remote_qpn(connection.remote.qpn)
             .set_private_data(private_data);
-        let outgoing = Outgoing::new(connection.peer, &dreq, connection.schedule);
+        let outgoing = Outgoing::new(connection.peer(), &dreq, connection.schedule);
         self.enter(now, id, State::DreqSent);
         self.outbox.ask(now, id, outgoing, deadline);
     }
@@ -70,7 +70,7 @@ impl Cm {
     pub(super) fn confirm_dreq(&mut self, now: Instant, id: CommId) {
         let Some(connection) = self.connections.get(id) else { return };
         self.outbox
-            .reply(connection.peer, drep(id, connection.remote.id, connection.private_data()));
+            .reply(connection.peer(), drep(id, connection.remote.id, connection.private_data()));
         self.finish(now, id, End::Disconnected(PrivateData::default()), None);
     }
 
@@ -109,8 +109,8 @@ impl Cm {
             return Err(DropReason::WrongQpn);
         }
         // The subnet manager may have given the peer another LID since it connected.
-        if from.port == connection.peer.port {
-            connection.peer.lid = from.lid;
+        if from.port == connection.peer().port {
+            connection.set_peer_lid(from.lid);
         }
         let private_data = PrivateData::new(&dreq.private_data());
         match connection.state {

@@ -44,10 +44,10 @@ impl Cm {
             }
         });
         if let Some(connection) = self.connections.get_mut(id) {
-            connection.peer.lid = lid;
             if connection.state == State::ReqSent {
                 connection.primary.address.lid = lid;
             }
+            connection.set_peer_lid(lid);
         }
         self.lookups.reroute(id, lid);
         self.outbox.repeat_now(now, id);

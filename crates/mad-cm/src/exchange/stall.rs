@@ -21,9 +21,9 @@ impl Cm {
             .set_service_timeout(self.config.mra_timeout)
             .to_mad();
         if std::mem::replace(&mut connection.sent_mra, true) {
-            return self.outbox.reply_again(connection.peer, mad);
+            return self.outbox.reply_again(connection.peer(), mad);
         }
-        self.outbox.reply(connection.peer, mad);
+        self.outbox.reply(connection.peer(), mad);
         // From now on the peer may wait this long after each of its tries.
         let wait = self.config.mra_timeout.duration().max(connection.peer_schedule.interval());
         let interval = wait + connection.primary.timeout.duration();

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 /// How a message is repeated for as long as it takes: at a fixed interval, as in Linux.
 #[derive(Clone, Copy, Debug, Hash)]
+#[repr(Rust, packed)]
 pub(crate) struct Schedule {
-    /// A `Duration` would make every connection larger.
+    /// A `Duration`, or padding, would make every connection larger.
     nanos: u64,
     pub(crate) retries: u8,
 }

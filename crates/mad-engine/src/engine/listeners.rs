@@ -46,7 +46,7 @@ impl Engine {
         backlog: usize,
     ) -> Result<Service, Cause> {
         let (id, service) = self.cm.listen_in(self.caller.namespace, service, serves, backlog)?;
-        self.begin(key, Job::Listener(id, self.caller.namespace, bound_ip(service)));
+        self.begin(key, Job::Listener(id, Box::new((self.caller.namespace, bound_ip(service)))));
         self.by_listener.insert(id, key);
         Ok(service)
     }

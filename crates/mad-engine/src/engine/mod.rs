@@ -97,11 +97,11 @@ pub struct Engine {
     next_turn: Option<Instant>,
 }
 
-/// What a key stands for.
+/// What a key stands for. A daemon can have a million, so what is rare and large is boxed.
 #[derive(Debug)]
 enum Job {
     /// With its namespace, and its address unless it takes any.
-    Listener(ListenerId, Namespace, Option<IpAddr>),
+    Listener(ListenerId, Box<(Namespace, Option<IpAddr>)>),
     Routing(Box<Routing>),
     /// A connection or a lookup. The CM has its state.
     Exchange {
@@ -114,7 +114,7 @@ enum Job {
     Transaction(TransactionId),
     /// A transaction that asks the SA for a group's record.
     GroupQuery(TransactionId),
-    Server(PortId, Registration, AgentId),
+    Server(Box<(PortId, Registration)>, AgentId),
     SmMark(PortId),
     Holding,
 }
@@ -404,7 +404,8 @@ impl Engine {
                     self.dispatcher.cancel(self.now, id);
                 }
             }
-            Job::Server(port, registration, agent) => {
+            Job::Server(served, agent) => {
+                let (port, registration) = *served;
                 self.by_agent.remove(&agent);
                 self.unclaim(port, registration, agent);
             }

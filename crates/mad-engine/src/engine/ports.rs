@@ -112,11 +112,11 @@ impl Engine {
         let (id, label) = (port.id, port.to_string());
         self.on_port_changed(port);
         for key in &self.standing {
-            let resumed = match self.jobs[key] {
-                Job::Server(on, registration, _) if on == id => {
-                    self.transport.claim(id, registration.with_acks())
+            let resumed = match &self.jobs[key] {
+                Job::Server(served, _) if served.0 == id => {
+                    self.transport.claim(id, served.1.with_acks())
                 }
-                Job::SmMark(on) if on == id => self.transport.set_is_sm(id, true),
+                Job::SmMark(on) if *on == id => self.transport.set_is_sm(id, true),
                 _ => Ok(()),
             };
             if let Err(cause) = resumed {
@@ -127,7 +127,10 @@ impl Engine {
 
     /// A listener's address may have come to a port that it did not need before.
     fn claim_for_listeners(&mut self, port: &Port) {
-        let needs_port = |key| matches!(self.jobs[key], Job::Listener(_, namespace, ip) if can_reach(port, namespace, ip));
+        let needs_port = |key| match &self.jobs[key] {
+            Job::Listener(_, bound) => can_reach(port, bound.0, bound.1),
+            _ => false,
+        };
         if !self.cm_agents.contains_key(&port.id)
             && self.may_claim(port)
             && !self.is_kernels(port)

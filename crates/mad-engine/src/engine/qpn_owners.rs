@@ -11,8 +11,10 @@ use mad_wire::{CommId, Guid, PortId, Qpn};
 use super::{Caller, Engine};
 use crate::Cause;
 
-/// A device, and a number on it.
-pub(super) type QueuePair = (Guid, Qpn);
+/// A device, and a number on it. Every connection has one, so it has no padding.
+#[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(4))]
+pub(super) struct QueuePair(Guid, Qpn);
 
 /// The user of each connection that names a queue pair. Those of one queue pair have the same.
 #[derive(Debug, Default)]
@@ -20,13 +22,18 @@ pub(super) struct Owners(BTreeMap<(Guid, Qpn, CommId), (u32, Namespace)>);
 
 impl Owners {
     /// Returns what [`Self::release`] needs. Only a daemon's callers are tracked.
-    pub(super) fn take(&mut self, id: CommId, named: QueuePair, by: Caller) -> Option<QueuePair> {
-        self.0.insert((named.0, named.1, id), (by.user?, by.namespace));
-        Some(named)
+    pub(super) fn take(
+        &mut self,
+        id: CommId,
+        (guid, qpn): (Guid, Qpn),
+        by: Caller,
+    ) -> Option<QueuePair> {
+        self.0.insert((guid, qpn, id), (by.user?, by.namespace));
+        Some(QueuePair(guid, qpn))
     }
 
     pub(super) fn release(&mut self, id: CommId, named: Option<QueuePair>) {
-        named.map(|(guid, qpn)| self.0.remove(&(guid, qpn, id)));
+        named.map(|QueuePair(guid, qpn)| self.0.remove(&(guid, qpn, id)));
     }
 }
 

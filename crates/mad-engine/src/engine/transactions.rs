@@ -50,7 +50,7 @@ impl Engine {
     ) -> Result<(), Cause> {
         self.check_queue_pair(id, registration.class)?;
         let agent = self.claim(id, registration)?;
-        self.begin(self.key(handle), Job::Server(id, registration, agent));
+        self.begin(self.key(handle), Job::Server(Box::new((id, registration)), agent));
         self.by_agent.insert(agent, self.key(handle));
         Ok(())
     }
