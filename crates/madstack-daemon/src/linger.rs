@@ -14,9 +14,11 @@ use nix::time::ClockId;
 
 /// It is ignored by default, so a handler that does nothing changes nothing else.
 const SIGNAL: Signal = Signal::SIGURG;
-const INTERVAL: Duration = Duration::from_millis(1);
+const DELAY: Duration = Duration::from_millis(1);
+/// In case the first signal came too early. Under a tracer, a short one would leave us no time to run.
+const INTERVAL: Duration = Duration::from_millis(100);
 
-/// Runs `work`, in which no socket lingers for more than a millisecond.
+/// Runs `work`, in which no socket lingers for more than a moment.
 pub(crate) fn without_lingering<T>(work: impl FnOnce() -> T) -> T {
     let _timer = interrupt_this_thread()
         .inspect_err(|error| tracing::debug!(%error, "cannot set a timer against lingering"));
@@ -34,6 +36,6 @@ fn interrupt_this_thread() -> nix::Result<Timer> {
     let event =
         SigEvent::new(SigevNotify::SigevThreadId { signal: SIGNAL, thread_id, si_value: 0 });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    timer.set(Expiration::Interval(INTERVAL.into()), TimerSetTimeFlags::empty())?;
+    timer.set(Expiration::IntervalDelayed(DELAY.into(), INTERVAL.into()), TimerSetTimeFlags::empty())?;
     Ok(timer)
 }
