@@ -36,6 +36,9 @@ fn interrupt_this_thread() -> nix::Result<Timer> {
     let event =
         SigEvent::new(SigevNotify::SigevThreadId { signal: SIGNAL, thread_id, si_value: 0 });
     let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    timer.set(Expiration::IntervalDelayed(DELAY.into(), INTERVAL.into()), TimerSetTimeFlags::empty())?;
+    timer.set(
+        Expiration::IntervalDelayed(DELAY.into(), INTERVAL.into()),
+        TimerSetTimeFlags::empty(),
+    )?;
     Ok(timer)
 }
