@@ -24,8 +24,8 @@ enum Manner {
     /// It tells its client to go ahead, and only then listens again. The daemon holds a request that
     /// comes too soon, but the kernel rejects it. That alone is tried again.
     ListensTwice,
-    /// It joins a group and has no listener. The sender may exit with its last datagrams unsent, so
-    /// it sends more than are awaited.
+    /// It joins a group and has no listener. The sender destroys its queue pair without waiting for
+    /// its datagrams to leave. So it yields to Soft-RoCE's worker, and sends more than are awaited.
     Group,
 }
 
@@ -39,7 +39,12 @@ const PAIRS: &[Pair] = &[
     pair(7174, "rping -s -V -C 5 -a ::", "rping -c -V -C 5 -a $PEER6", Manner::Plain),
     pair(7471, "ucmatose -c 8 -m", "ucmatose -c 8 -m -s $PEER", Manner::Plain),
     pair(7174, "udaddy", "udaddy -s $PEER", Manner::Plain),
-    pair(0, "mckey -m 239.1.2.3 -b $SELF", "mckey -m 239.1.2.3 -b $SELF -s -C 300", Manner::Group),
+    pair(
+        0,
+        "mckey -m 239.1.2.3 -b $SELF",
+        "chrt --idle 0 mckey -m 239.1.2.3 -b $SELF -s -C 300",
+        Manner::Group,
+    ),
     pair(7471, "rdma_server", "rdma_client -s $PEER", Manner::Plain),
     pair(7471, "cmtime", "cmtime -c 20 -s $PEER", Manner::Endless),
     pair(
