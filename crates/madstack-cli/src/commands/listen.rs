@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use futures_util::future::{Either, select};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use madstack::stats::Counters;
+use madstack::wire::cm::MessageKind;
 use madstack::{
     End, Incoming, Listener, MadeUpQpns, Offer, PortChoice, PortId, Qpn, RejReason, Stack, Tables,
 };
@@ -126,12 +127,20 @@ async fn linger(stack: &Stack, chosen: Option<Duration>) {
     let mut heard = None;
     for _ in 0..LONG_LINGERS {
         let all = stack.stats().total();
-        let has_lost = all.cm_tx_retries.total() + all.cm_rx_duplicates.total() > 0;
-        if !has_lost || heard.replace(all.cm_rx_msgs.total()) == Some(all.cm_rx_msgs.total()) {
+        let received = all.cm_rx_msgs.total();
+        if !suggests_loss(&all) || heard.replace(received) == Some(received) {
             break;
         }
         stack.sleep(LONG_LINGER).await;
     }
+}
+
+/// A REP that we repeated too soon draws a second RTU, and neither is a sign of loss.
+fn suggests_loss(
+    Counters { cm_tx_retries: retries, cm_rx_duplicates: duplicates, .. }: &Counters,
+) -> bool {
+    let needless = retries[MessageKind::Rep].min(duplicates[MessageKind::Rtu]);
+    retries.total() + duplicates.total() > 2 * needless
 }
 
 /// The ports that `-C` and `-P` mean, of which one at least must be ours. `None` without those.
@@ -211,4 +220,22 @@ async fn follow(incoming: Incoming, qpn: Qpn) -> (Qpn, madstack::Result<End>) {
         Ok(connection.closed().await)
     };
     (qpn, outcome.await)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_suggests_loss_unless_both_copies_were_answered() {
+        let verdicts =
+            [(0, 0, 0), (1, 1, 0), (2, 1, 0), (0, 1, 0), (1, 1, 1)].map(|(reps, rtus, dreqs)| {
+                let mut counters = Counters::default();
+                counters.cm_tx_retries[MessageKind::Rep] = reps;
+                counters.cm_rx_duplicates[MessageKind::Rtu] = rtus;
+                counters.cm_rx_duplicates[MessageKind::Dreq] = dreqs;
+                suggests_loss(&counters)
+            });
+        assert_eq!(verdicts, [false, false, true, true, true]);
+    }
 }
