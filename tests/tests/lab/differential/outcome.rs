@@ -6,6 +6,9 @@ use super::cases::Case;
 
 /// In seconds. The guests are emulated and busy, and one lost try costs over twice as much.
 const MARGIN: f64 = 2.0;
+/// Where a program starts anew, our unoptimised library has taken 1.4 s longer to start in such a
+/// guest. This is still less than one lost try.
+const MARGIN_WITH_RESTART: f64 = 3.5;
 const STALE: (&str, i32) = ("REJECTED", 10);
 const ENDS: [&str; 2] = ["requester", "listener"];
 
@@ -84,6 +87,8 @@ impl Outcome {
         if requests(self) > requests(linux) && self.surplus_requests() > 0 {
             return Some("the listener gets more requests".into());
         }
+        let has_restart = linux.0.iter().flatten().any(|event| event.name == "KILLED");
+        let margin = if has_restart { MARGIN_WITH_RESTART } else { MARGIN };
         for (end, who) in ENDS.iter().enumerate() {
             if self.failures(end) > linux.failures(end) {
                 return Some(format!("the {who} sees more failures"));
@@ -92,7 +97,7 @@ impl Outcome {
             }
             for &goal in Self::goals(case) {
                 let [ours, theirs] = [self, linux].map(|outcome| outcome.times(end, goal));
-                let is_late = ours.iter().zip(&theirs).any(|(ours, theirs)| ours - theirs > MARGIN);
+                let is_late = ours.iter().zip(&theirs).any(|(ours, theirs)| ours - theirs > margin);
                 if ours.len() < theirs.len() || is_late {
                     return Some(format!("the {who} gets {} later or never", goal.0));
                 }
