@@ -94,13 +94,14 @@ impl Client {
     pub(crate) fn read(&mut self, buffer: &mut [u8]) -> bool {
         // The kernel discards each passed descriptor for which there is no room. Guarding against
         // that takes four system calls, so the usual read has room for all.
-        let room = match (self.session, self.passed.has_room()) {
-            (Some(_), true) => {
-                let is_there = self.receive(buffer, FOR_ANYTHING);
-                self.passed.close();
-                return is_there;
-            }
-            (None, true) if !self.namespace.is_own() => FOR_SOCKETS,
+        let may_receive = self.passed.has_room();
+        if may_receive && self.session.is_some() {
+            let is_there = self.receive(buffer, FOR_ANYTHING);
+            self.passed.close();
+            return is_there;
+        }
+        let room = match self.session {
+            None if may_receive && !self.namespace.is_own() => FOR_SOCKETS,
             _ if self.privilege.needs_sender() => FOR_SENDER,
             _ => 0,
         };
