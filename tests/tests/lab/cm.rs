@@ -86,7 +86,7 @@ fn connects_in_both_roles(run: &Run) {
     let counters = &report["counters"];
     let seems_lossy = counters["cm_tx_retries"]["rep"] != counters["cm_rx_duplicates"]["rtu"];
     assert!(
-        seconds < if seems_lossy { 50 } else { 24 },
+        seconds <= if seems_lossy { 40 } else { 10 },
         "listen went on for {seconds} s after the last close"
     );
 }
